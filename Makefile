@@ -1,0 +1,44 @@
+PYTHON ?= python3
+DATA ?= ../shared/data
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+# An editable install copies the shipped defaults, so a change to them calls for another install.
+INPUTS := pyproject.toml constraints.txt $(shell find kernel skills -type f)
+
+# The message reaches the program through the environment, so neither make nor the shell expands it.
+unexport M
+export DUODUO_MESSAGE := $(value M)
+
+.PHONY: run install lint test test-all bench
+
+run: .venv/core
+	@$(BIN)/duoduo chat $(if $(value M),-m "$$DUODUO_MESSAGE")
+
+install: .venv/full
+
+lint: .venv/full
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -n auto -m "not heavy"
+
+test-all: test
+	$(BIN)/pytest -q -m heavy
+
+bench: .venv/full
+	@$(BIN)/python -m bench --data $(DATA) $(ONLY)
+
+$(BIN)/uv:
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --constraint constraints.txt uv >&2
+
+.venv/core: $(INPUTS) | $(BIN)/uv
+	@$(INSTALL) --reinstall-package duoduo --editable .
+	@touch $@
+
+.venv/full: $(INPUTS) | $(BIN)/uv
+	@$(INSTALL) --reinstall-package duoduo --editable . --requirements pyproject.toml --all-extras --group dev
+	@touch .venv/core $@

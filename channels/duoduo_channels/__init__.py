@@ -1,0 +1,1 @@
+"""The channels that ship with duoduo. Each runs as a process of its own."""

@@ -1,0 +1,7 @@
+"""Every duoduo operation as an invoke task. Define your own `@task` functions above the last line."""
+
+from pathlib import Path
+
+from duoduo.tasks import collection
+
+namespace = collection(Path(__file__).resolve().parent, globals())

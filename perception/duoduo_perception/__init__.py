@@ -1,0 +1,1 @@
+"""Hearing and speech for a room."""

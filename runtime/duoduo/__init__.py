@@ -1,0 +1,3 @@
+"""duoduo, a standing personal agent."""
+
+__version__ = "0.1.0"

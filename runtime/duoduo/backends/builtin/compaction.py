@@ -1,0 +1,73 @@
+"""Replacing older history with a summary. Nothing changes until the whole summary exists."""
+
+from collections.abc import Awaitable, Callable, Iterator
+
+from duoduo.backends.builtin import request
+from duoduo.backends.builtin.request import Block, Shape
+from duoduo.backends.seam import Turn
+from duoduo.memory import words
+from duoduo.refusal import Failure, Refusal
+from duoduo.store import events
+
+Writer = Callable[[str, int], Awaitable[str]]
+
+
+def is_request(block: Block, turn: Turn) -> bool:
+    """Whether a block is part of what the running turn was asked, which is always kept word for word."""
+    live = turn.history.live()
+    return block.first.type == events.INPUT and bool(live) and block.first.seq >= live[0].seq
+
+
+async def compact(turn: Turn, shape: Shape, keep: int, write: Writer | None) -> bool:
+    """Summarise all but about `keep` tokens of the newest history. With no writer, excerpts stand in for a summary."""
+    history = turn.history
+    parts = request.blocks(history, turn.files, shape)
+    cut = _cut(parts, turn, keep)
+    pinned = [block.first.seq for block in parts[:cut] if is_request(block, turn)]
+    if len(pinned) == cut:
+        return False
+    summary, limit = history.compaction.text if history.compaction else "", min(shape.window // 10, 3000)
+    try:
+        for chunk in _chunks(parts[:cut], shape.window // 2):
+            record = f"Summary so far:\n{summary or '(none)'}\n\nWhat came next:\n{chunk}"
+            summary = (await write(record, limit // 2)).strip() if write else f"{summary}\n{chunk}"[-limit:]
+            if not summary:
+                raise Failure("bad_model_output", "The model returned an empty summary.")
+            summary = words.clip(summary, limit)
+    except Refusal:
+        raise
+    except Failure as failure:
+        raise Failure(
+            "compaction_failed", f"Compaction failed, so the history is unchanged. {failure.message}"
+        ) from None
+    through = max(block.last_seq for block in parts[:cut])
+    later = [block.first.seq for block in parts[cut:] if block.first.seq < through]
+    turn.record(events.COMPACTED, {"text": summary, "through": through, "keep": pinned + later, "runtime": "builtin"})
+    return True
+
+
+def _cut(parts: list[Block], turn: Turn, keep: int) -> int:
+    """How many blocks to summarise. What is left starts with a request, or belongs to the running turn."""
+    first_live = next((n for n, block in enumerate(parts) if is_request(block, turn)), len(parts))
+    cut = len(parts)
+    for index in reversed(range(len(parts))):
+        keep -= 0 if is_request(parts[index], turn) else request.size(parts[index].messages)
+        if keep < 0:
+            break
+        starts_exchange = index and parts[index - 1].first.type in events.ANSWERS
+        if index >= first_live or starts_exchange:
+            cut = index
+    return cut
+
+
+def _chunks(parts: list[Block], limit: int) -> Iterator[str]:
+    """The history in pieces that each fit the window, however large the whole is."""
+    chunk, size = list[str](), 0
+    for block in parts:
+        text = words.clip(request.as_text(block), limit // 2)
+        if size + words.tokens(text) > limit:
+            yield "\n".join(chunk)
+            chunk, size = [], 0
+        chunk.append(text)
+        size += words.tokens(text) + 1
+    yield "\n".join(chunk)

@@ -1,0 +1,127 @@
+"""Which server and model the settings select, and what is known about them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from duoduo.backends import prices
+from duoduo.backends.builtin import catalogue
+from duoduo.backends.builtin.embedded import Embedded
+from duoduo.backends.builtin.request import Shape
+from duoduo.backends.builtin.wire import Answer, Endpoint, Rejected, Wire
+from duoduo.backends.seam import Model, Usage
+from duoduo.refusal import Refusal
+from duoduo.store import keys
+from duoduo.store.settings import Settings
+from duoduo.store.store import Store
+
+ASSUMED_WINDOW = 32_768
+# Optional parts of a request, and how a server's complaint names each.
+_OPTIONAL = {
+    "reasoning_content": "reasoning_content",
+    "reasoning_effort": "reasoning.?effort",
+    "stream_options": "stream_options",
+    "image_url": "image|vision|multimodal",
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    model: Model
+    endpoint: Endpoint | None  # None for the embedded model.
+    window: int | None  # As the owner or the catalogue states it.
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.endpoint.url if self.endpoint else "", self.model.name
+
+
+class Servers:
+    def __init__(self, store: Store) -> None:
+        self._environment = store.environment
+        self._wire = Wire(store.clock)
+        self._embedded = Embedded(store)
+        self._shapes: dict[tuple[str, str], Shape] = {}
+        self._overflows: dict[tuple[str, str], int] = {}
+
+    def select(self, settings: Settings) -> Server:
+        environment, capable = self._environment, settings["builtin.capable"]
+        name = settings["builtin.model"] or environment.get("ALADUO_MODEL")
+        profile = (settings[f"profile.{name}"] if name else None) or {}
+        window = profile.get("window") or settings["builtin.window"]
+        if not (url := profile.get("endpoint") or environment.get("ALADUO_BASE_URL")):
+            entry = catalogue.find(settings["builtin.model"] or settings["builtin.local_model"] or catalogue.STARTER)
+            model = Model(entry.name, entry.capable if capable is None else capable, "high", local=True)
+            return Server(model, None, min(window or entry.window, entry.window))
+        if not name:
+            raise Refusal("no_model", f"Name the endpoint's model: set ALADUO_MODEL in {environment.file}.")
+        # The host's key goes only to the host's endpoint.
+        hosts = "" if "endpoint" in profile else environment.get("ALADUO_API_KEY")
+        key = environment.expand(profile["credential"]) if "credential" in profile else hosts
+        model = Model(name, capable is not False, profile.get("max_effort", "high"), keys.is_near(keys.endpoint(url)))
+        return Server(model, Endpoint(keys.endpoint(url), key), window)
+
+    async def shape(self, server: Server) -> Shape:
+        if server.key not in self._shapes or not (server.window or self._shapes[server.key].window):
+            blind = frozenset() if server.endpoint else frozenset({"image_url", "reasoning_effort"})
+            window = 0 if server.window else await self._discover(server)
+            self._shapes[server.key] = replace(
+                self._shapes.get(server.key, Shape(server.model.name, 0, blind)), window=window
+            )
+        window = server.window or self._shapes[server.key].window
+        return replace(self._shapes[server.key], window=min(window, self._overflows.get(server.key, window)))
+
+    def learn(self, server: Server, rejection: Rejected, size: int) -> bool:
+        """Remember what a refusal says about the server. Returns whether another try could go differently."""
+        shape = self._shapes[server.key]
+        if rejection.code == "context_overflow":
+            stated = re.search(r"(?:length is|size \(|maximum of|limit of|> ) ?(\d{4,8})", rejection.message)
+            limit = int(stated[1]) if stated else size
+            self._overflows[server.key] = limit if limit < size else size * 3 // 4
+            return size > 1000
+        cause = rejection.message.partition("): ")[2]
+        named = {part for part, pattern in _OPTIONAL.items() if re.search(pattern, cause, re.IGNORECASE)}
+        self._shapes[server.key] = replace(shape, rejects=shape.rejects | named)
+        return bool(named - shape.rejects)
+
+    async def complete(
+        self, server: Server, settings: Settings, body: dict[str, Any], on_text: Callable[[str], None], background: bool
+    ) -> Answer:
+        patience = (settings["builtin.first_token_seconds"], settings["builtin.stall_seconds"])
+        body = {"model": server.model.name, **body, "stream": True}
+        if "stream_options" not in self._shapes[server.key].rejects:
+            body["stream_options"] = {"include_usage": True}
+        if server.endpoint:
+            return await self._wire.complete(server.endpoint, body, patience, on_text)
+        entry = catalogue.find(server.model.name)
+        return await self._embedded.serve(
+            entry,
+            lambda endpoint: self._wire.complete(endpoint, entry.request | body, patience, on_text),
+            background,
+            settings["builtin.unload_seconds"],
+        )
+
+    def usage(self, server: Server, answer: Answer, window: int, estimate: int) -> Usage:
+        reported = answer.usage
+        sent, received = reported.get("prompt_tokens"), reported.get("completion_tokens")
+        cached = (reported.get("prompt_tokens_details") or {}).get(
+            "cached_tokens", reported.get("prompt_cache_hit_tokens")
+        )
+        cost = reported.get("cost") if isinstance(reported.get("cost"), int | float) else None
+        if cost is None and server.endpoint and answer.model and sent is not None and received is not None:
+            cost = prices.cost(answer.model, server.endpoint.url, sent, received, cached or 0)
+        return Usage(answer.model, sent, received, cached, cost, window, estimate if sent is None else None)
+
+    async def close(self) -> None:
+        await self._embedded.unload()
+        await self._wire.close()
+
+    async def _discover(self, server: Server) -> int:
+        assert server.endpoint
+        for entry in await self._wire.models(server.endpoint):
+            fields = entry | (entry["meta"] if isinstance(entry.get("meta"), dict) else {})
+            for name in ("max_model_len", "n_ctx", "context_length", "context_window"):
+                if entry.get("id") == server.model.name and isinstance(fields.get(name), int):
+                    return int(fields[name])
+        return prices.window(server.model.name, server.endpoint.url) or ASSUMED_WINDOW

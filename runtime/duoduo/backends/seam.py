@@ -1,0 +1,92 @@
+"""The seam between a turn and the runtime that answers it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from duoduo.backends.history import History
+from duoduo.store.events import Event
+from duoduo.store.settings import Settings
+from duoduo.tool import Outcome, Reach, Tool
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    capable: bool = True  # It can call tools and judge.
+    max_effort: str = "max"  # A higher level runs as `high`.
+    local: bool = False  # What it is sent stays on the owner's machine or network.
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One model call. What the runtime did not report stays None."""
+
+    model: str | None = None  # The model that served, which may not be the one requested.
+    input: int | None = None  # Includes cached tokens.
+    output: int | None = None
+    cached: int | None = None
+    cost: float | None = None
+    window: int | None = None
+    estimate: int | None = None  # Stands in for unreported tokens in the caps, and nowhere else.
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    silent: bool = False  # A tool ended the turn, and there is nothing to deliver.
+    details: dict[str, Any] = field(default_factory=dict)  # Stored with the reply, for the runtime's own use.
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that is decided before a turn starts."""
+
+    settings: Settings
+    reach: Reach
+    model: Model
+    system: str
+    tools: Sequence[Tool] = ()
+    background: bool = False  # Nobody is waiting, and the background caps apply.
+
+
+class Turn(Protocol):
+    """What a runtime may ask of the turn that it is answering."""
+
+    setup: Setup
+    history: History  # It ends with the live request, and grows with each recorded event.
+    files: Path  # Where the history's attachments are.
+
+    def step(self, counts: bool = True) -> None:
+        """Call before each model call. Raises at a spending cap, or at the step limit if this call counts as one."""
+
+    def join(self) -> Event | None:
+        """Take in follow-ups that have arrived, as one more input. The turn's reply then answers them too."""
+
+    def delta(self, text: str) -> None:
+        """Stream part of the reply."""
+
+    def record(self, type: str, payload: dict[str, Any]) -> Event: ...
+
+    def book(self, usage: Usage) -> None: ...
+
+    def notice(self, text: str) -> None: ...
+
+    async def call(self, call_id: str, name: str, arguments: str) -> Outcome:
+        """Run one of our tools: checked, approved, recorded, masked and clipped."""
+
+
+class Backend(Protocol):
+    async def describe(self, settings: Settings) -> Model:
+        """The model that these settings select. This starts nothing and calls no model."""
+
+    async def window(self, settings: Settings) -> int | None:
+        """That model's context window, if it can be known without a model call."""
+
+    async def run(self, turn: Turn) -> Reply: ...
+
+    async def compact(self, turn: Turn) -> str:
+        """Shorten the history and say what was done."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The standing process: a reactor, and the socket API."""

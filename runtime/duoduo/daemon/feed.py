@@ -1,0 +1,74 @@
+"""A live stream of events: first what the reader has missed, then each new one, with no gap and no repeat."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterable
+
+from sse_starlette import EventSourceResponse
+from starlette.types import Receive, Scope, Send
+
+from duoduo.core import Core
+from duoduo.home import kind_of
+from duoduo.store.events import Event
+
+MAX_BEHIND = 20_000  # A reader this far behind is cut off. It loses nothing, since it can ask again with `after`.
+
+
+class Feed(EventSourceResponse):
+    """Follows one session, or every session of a kind, or with neither, everything."""
+
+    def __init__(self, core: Core, session: str, kind: str, after: int | None, *, unread: bool) -> None:
+        super().__init__(self._stream())
+        self._core = core
+        self._session = session
+        self._kind = kind
+        self._after = after
+        self._unread = unread
+        self._queue: asyncio.Queue[Event] = asyncio.Queue()
+        self._overrun = False
+        self._start = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        store = self._core.store
+        self._start = store.spine.seq
+        store.door.listeners.append(self._offer)
+        try:
+            with self._core.notifier.subscribed(self._session or self._kind, is_session=bool(self._session)):
+                await super().__call__(scope, receive, send)
+        finally:
+            store.door.listeners.remove(self._offer)
+
+    def _wants(self, event: Event) -> bool:
+        return event.session_key == self._session if self._session else self._kind in ("", kind_of(event.session_key))
+
+    def _offer(self, event: Event) -> None:
+        self._overrun = self._overrun or self._queue.qsize() >= MAX_BEHIND
+        if not self._overrun and self._wants(event):
+            self._queue.put_nowait(event)
+
+    def _missed(self) -> Iterable[Event]:
+        store = self._core.store
+        if self._after is not None:
+            return store.boxes.since(self._session, self._after) if self._session else store.spine.after(self._after)
+        if not self._unread:
+            return ()
+        keys = (
+            [self._session]
+            if self._session
+            else [s.key for s in store.roster.all() if self._kind in ("", kind_of(s.key))]
+        )
+        return sorted((event for key in keys for event in store.boxes.outbox(key)), key=lambda event: event.seq)
+
+    async def _stream(self) -> AsyncIterator[dict[str, str]]:
+        for event in self._missed():
+            if event.seq > self._start:
+                break
+            if self._wants(event):
+                yield _frame(event)
+        while not (self._overrun and self._queue.empty()):
+            yield _frame(await self._queue.get())
+
+
+def _frame(event: Event) -> dict[str, str]:
+    # ASCII keeps U+2028 and its like from splitting the line in a careless reader.
+    return {"data": json.dumps(event.to_json())} | ({"id": event.id} if event.id else {})

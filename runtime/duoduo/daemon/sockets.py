@@ -1,0 +1,69 @@
+"""Unix sockets. Each one serves the same API to one fixed caller."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+from duoduo.home import Home
+from duoduo.operations.registry import Caller
+from duoduo.tool import Reach
+
+
+class Sockets:
+    def __init__(self, home: Home, app: ASGIApp) -> None:
+        self._home = home
+        self._config = configuration(app)
+        for stale in home.sockets.glob("*.sock"):
+            stale.unlink()
+
+    @asynccontextmanager
+    async def listening(self, path: Path, caller: Caller) -> AsyncIterator[Path]:
+        async with serving(self._config, {"caller": caller}, path):
+            yield path
+
+    @asynccontextmanager
+    async def for_session(self, reach: Reach) -> AsyncIterator[Path]:
+        """A socket that lasts for one command and acts as its session."""
+        path = self._home.sockets / f"s-{os.urandom(6).hex()}.sock"
+        async with self.listening(path, Caller("session", reach.session, reach, origins=())):
+            yield path
+
+
+def configuration(app: ASGIApp) -> uvicorn.Config:
+    return uvicorn.Config(
+        app, http=HttpToolsProtocol, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False
+    )
+
+
+@asynccontextmanager
+async def serving(config: uvicorn.Config, state: dict[str, object], address: Path | int) -> AsyncIterator[None]:
+    """Serve on a socket file or a loopback port. uvicorn's own server would wake ten times a second while idle."""
+    loop, shared = asyncio.get_running_loop(), ServerState()
+
+    def protocol() -> asyncio.Protocol:
+        return HttpToolsProtocol(config, shared, state)
+
+    if isinstance(address, int):
+        server = await loop.create_server(protocol, "127.0.0.1", address)
+    else:
+        server = await loop.create_unix_server(protocol, address, backlog=1024)
+        address.chmod(0o600)
+    try:
+        yield
+    finally:
+        server.close()
+        if isinstance(address, Path):
+            address.unlink(missing_ok=True)
+        for connection in list(shared.connections):
+            connection.transport.close()
+        if tasks := set(shared.tasks):
+            _, unfinished = await asyncio.wait(tasks, timeout=1)
+            for task in unfinished:
+                task.cancel()

@@ -1,0 +1,66 @@
+"""Where everything lives on the owner's machine."""
+
+import os
+import zlib
+from pathlib import Path
+from urllib.parse import quote
+
+SOCKET_FOLDER_BYTES = 70  # A socket's whole path is limited to about 100 bytes.
+
+
+class Home:
+    def __init__(self, root: Path, env_file: Path) -> None:
+        self.root = root.expanduser().resolve()
+        self.env_file = env_file.expanduser().resolve()
+        self.kernel = self.root / "kernel"
+        self.workspace = self.root / "workspace"
+        self.var = self.root / "var"
+        self.run = self.root / "run"
+        self.log = self.var / "daemon.log"
+        self.sockets = self.run
+        if len(bytes(self.run)) > SOCKET_FOLDER_BYTES:
+            self.sockets = Path(f"/tmp/duoduo-{os.getuid()}-{_checksum(str(self.root))}")
+        self.socket = self.sockets / "daemon.sock"
+
+    @staticmethod
+    def from_environment() -> "Home":
+        return Home(
+            Path(os.environ.get("ALADUO_HOME") or "~/.duoduo"),
+            Path(os.environ.get("ALADUO_ENV_FILE") or "~/.config/duoduo/.env"),
+        )
+
+    def variables(self) -> dict[str, str]:
+        """What a child process needs to find this home."""
+        return {"ALADUO_HOME": str(self.root), "ALADUO_ENV_FILE": str(self.env_file)}
+
+    def instance(self, session: str) -> Path:
+        """The kernel folder of one conversation."""
+        return self.kernel / "channels" / kind_of(session) / _file_name(session.partition(":")[2] or session)
+
+    def session(self, session: str) -> Path:
+        """The state folder of one conversation. The checksum keeps keys apart where file names ignore case."""
+        return self.var / "sessions" / f"{_file_name(session.replace(':', '-', 1))}-{_checksum(session)}"
+
+
+def kind_of(session: str) -> str:
+    """A session key is `KIND:ID`. A key with no kind belongs to a script on the socket API."""
+    return session.partition(":")[0] if ":" in session else "api"
+
+
+def defaults() -> Path:
+    """The shipped `kernel` and `skills` folders."""
+    from importlib.util import find_spec
+
+    spec = find_spec("duoduo_defaults")
+    assert spec and spec.submodule_search_locations
+    return Path(next(iter(spec.submodule_search_locations)))
+
+
+def _file_name(text: str) -> str:
+    name = quote(text, safe="")
+    name = "%2E" + name[1:] if name.startswith(".") else name
+    return name if len(name) <= 120 else f"{name[:100]}-{_checksum(text)}"
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(os.fsencode(text)):08x}"

@@ -1,0 +1,92 @@
+"""Mechanical checks of one audience's memory. They use no model and change nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+from duoduo.memory import pages, statements, words
+from duoduo.memory.book import Book
+from duoduo.memory.gradients import Gradient
+from duoduo.memory.pages import BOARD, SHELF
+from duoduo.memory.weave import over_budget
+
+LARGE_DOSSIER = 60
+GROOVE_SUCCESSES = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    lint: str
+    detail: str
+    pages: tuple[str, ...] = ()
+
+
+def page_findings(book: Book, audience: str) -> Iterator[Finding]:
+    lines, names = book.lines(audience), book.page_names(audience)
+    sizes = Counter(line.page for line in lines)
+    if excess := over_budget(book, book.board(audience)):
+        yield Finding("over-budget", f"The board holds too many {excess}.")
+    linked = set()
+    for line in lines:
+        for link in pages.links(line.text):
+            linked.add(link)
+            if link not in names:
+                yield Finding("dead-link", f"{line.id} links to {link}, which does not exist.", (line.page,))
+    dossiers = [name for name in names if name not in (BOARD, SHELF) and sizes[name]]
+    for name in dossiers:
+        if sizes[name] > LARGE_DOSSIER:
+            yield Finding("oversized", f"{name} has more than {LARGE_DOSSIER} lines.", (name,))
+        if name not in linked:
+            yield Finding("orphan", f"No line links to {name}.", (name,))
+    by_word = defaultdict(list)
+    for name in dossiers:
+        for word in _subject(name):
+            by_word[name.partition("/")[0], word].append(name)
+    for one, other in sorted({pair for alike in by_word.values() for pair in combinations(alike[:20], 2)}):
+        if _subject(one) <= _subject(other) or _subject(other) <= _subject(one):
+            yield Finding("drift", f"{one} and {other} may describe the same subject.", (one, other))
+
+
+def usable(book: Book, audience: str) -> list[Gradient]:
+    """Gradients whose evidence still stands."""
+    withdrawn = book.store.boxes.retracted() | book.ledger.buried()
+    return [gradient for gradient in book.gradients(audience).all().values() if not gradient.seqs & withdrawn]
+
+
+def unwoven(book: Book, audience: str) -> list[Gradient]:
+    """Gradients that wait for the weaver. One that says a line helped asks for no change."""
+    done = book.ledger.woven | book.ledger.settled["weaver"]
+    waiting = [each for each in usable(book, audience) if each.id not in done and each.direction != "helped"]
+    return [each for each in waiting if each.basis != "candidate" or repetition(each, waiting)]
+
+
+def waiting_candidates(book: Book, audience: str) -> list[Gradient]:
+    return [each for each in usable(book, audience) if each.basis == "candidate" and each.id not in book.ledger.woven]
+
+
+def repetition(candidate: Gradient, among: list[Gradient]) -> Gradient | None:
+    """An earlier candidate from another message that says the same."""
+    for other in among:
+        earlier = other.basis == "candidate" and max(other.seqs) < max(candidate.seqs)
+        if earlier and statements.repeats(other.text, candidate.text):
+            return other
+    return None
+
+
+def untracked(book: Book, audience: str) -> list[Gradient]:
+    """The owner's corrections and repeated successes that the pattern tracker has not seen."""
+    seen = book.ledger.settled["tracker"]
+    fresh = [g for g in usable(book, audience) if g.id not in seen and g.origin == "owner" and g.basis == "proposed"]
+    successes = Counter(gradient.line for gradient in fresh if gradient.direction == "helped")
+    return [
+        gradient
+        for gradient in fresh
+        if gradient.direction in ("wrong", "missed")
+        or (gradient.direction == "helped" and successes[gradient.line] >= GROOVE_SUCCESSES)
+        or (gradient.direction == "new" and any(statements.is_correction(e.quote) for e in gradient.evidence))
+    ]
+
+
+def _subject(page: str) -> frozenset[str]:
+    return frozenset(words.terms(page.partition("/")[2].removesuffix(".md"))) - {"lesson", "groov"}

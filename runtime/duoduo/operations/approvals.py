@@ -1,0 +1,49 @@
+"""Answer what duoduo is waiting to do."""
+
+from typing import Annotated, Any
+
+from duoduo.operations.registry import Context, Option, operation
+from duoduo.refusal import unknown
+
+
+def _show(requests: list[dict[str, Any]]) -> str:
+    entries = (
+        f"{each['id']} in {each['session_key']}, until {each['expires'][:16]}\n{each['summary']}" for each in requests
+    )
+    return "\n\n".join(entries) or "Nothing is waiting."
+
+
+@operation("approvals list", show=_show)
+def list_approvals(context: Context) -> list[dict[str, Any]]:
+    """Show each waiting step exactly as it would run."""
+    from duoduo.tools.approvals import describe
+
+    return [describe(request) for request in context.core.approvals.pending()]
+
+
+@operation("approvals allow")
+def allow(
+    context: Context,
+    id: str,
+    *,
+    always: Annotated[bool, Option("Also allow such steps in that folder from now on.")] = False,
+) -> dict[str, Any]:
+    """Allow a waiting step once."""
+    return {"text": context.core.approvals.decide(id, True, always=always, source=context.caller.name or "cli")}
+
+
+@operation("approvals deny")
+def deny(context: Context, id: str) -> dict[str, Any]:
+    """Decline a waiting step."""
+    return {"text": context.core.approvals.decide(id, False, source=context.caller.name or "cli")}
+
+
+@operation("approvals always", show=lambda rules: "\n".join(rules) or "Nothing is always allowed.")
+def always(context: Context, *, remove: Annotated[str, Option("A rule to remove, as it is listed.")] = "") -> list[str]:
+    """List what is always allowed, or remove one rule."""
+    rules: list[str] = context.core.store.config.host()["always"]
+    if remove:
+        if remove not in rules:
+            raise unknown("unknown_rule", "rule", remove, rules)
+        context.core.approvals.set_always(rules := [rule for rule in rules if rule != remove])
+    return rules

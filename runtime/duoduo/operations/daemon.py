@@ -1,0 +1,144 @@
+"""Start, stop and inspect the daemon."""
+
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+from duoduo import __version__
+from duoduo.operations import dispatch, layout
+from duoduo.operations.registry import Context, Option, operation
+from duoduo.refusal import Failure
+
+STOP_SECONDS = 30
+
+
+@operation("daemon start", "caller")
+def start(context: Context) -> dict[str, Any]:
+    """Start the daemon in the background, and return when it is ready."""
+    pid = dispatch.start_daemon(context.home)
+    return {"pid": pid, "text": f"The daemon is running as process {pid}."}
+
+
+@operation("daemon run", "caller")
+def run(context: Context) -> None:
+    """Run the daemon in the foreground."""
+    os.execve(dispatch.DAEMON[0], dispatch.DAEMON, os.environ | context.home.variables())
+
+
+@operation("daemon stop", "caller")
+def stop(context: Context) -> dict[str, Any]:
+    """Stop the daemon. A turn that it cuts is taken up again at the next start."""
+    deadline, stopped = time.monotonic() + STOP_SECONDS, None
+    while pid := _holder(context):
+        if time.monotonic() > deadline:
+            raise Failure("daemon_stuck", f"Process {pid} did not stop. Killing it loses no message.")
+        if not stopped:
+            with suppress(ProcessLookupError):
+                os.kill(stopped := pid, signal.SIGTERM)
+        elif pid != stopped:  # A service manager has started another.
+            break
+        time.sleep(0.01)
+    return {"pid": stopped, "text": "The daemon has stopped." if stopped else "The daemon was not running."}
+
+
+@operation("daemon restart", "caller")
+def restart(context: Context) -> dict[str, Any]:
+    """Stop the daemon if it runs, and start it."""
+    stop(context)
+    return start(context)
+
+
+@operation("daemon logs", "caller", show=str)
+def logs(
+    context: Context, *, lines: Annotated[int, Option("How many lines.", ("-n", "--lines"))] = 100
+) -> Iterator[str]:
+    """Print the end of the daemon's log."""
+    for path in (context.home.var / "daemon.err", context.home.log):
+        with suppress(FileNotFoundError), path.open(errors="replace") as file:
+            yield from (line.rstrip("\n") for line in deque(file, max(0, lines)))
+
+
+def _show_status(status: dict[str, Any]) -> str:
+    if not status["running"]:
+        return "The daemon is not running. `duoduo daemon start` starts it."
+    cadence, loop = status["cadence"], status["subconscious"]
+    pending = [f"{each['name']} {len(each['pending'])}" for each in loop["partitions"] if each["pending"]]
+    head = [
+        ("daemon", f"process {status['pid']}, version {status['version']}, {status['events']:,} events"),
+        ("socket", status["socket"]),
+        ("cadence", f"every {cadence['interval_ms'] / 1000:g} s; last tick {cadence['last_tick'] or 'not yet'}"),
+        ("round", f"{loop['round']}, {loop['position']} of {len(loop['partitions'])}; {loop['running'] or 'resting'}"),
+        ("pending", pending),
+        ("approvals", status["approvals"]),
+    ]
+    sessions = layout.table("key", "working", "waiting", "unread", "last_read", "subscribers", empty="No sessions yet.")
+    return "\n\n".join(
+        [layout.pairs(head), sessions(status["sessions"]), *(f"! {text}" for text in status["problems"])]
+    )
+
+
+def _down(context: Context) -> dict[str, Any]:
+    return {"running": False, "pid": None, "socket": str(context.home.socket), "version": __version__}
+
+
+@operation("daemon status", show=_show_status, when_down=_down)
+def status(context: Context) -> dict[str, Any]:
+    """Show the heartbeat, the round's progress, each session's readers, and anything that is wrong."""
+    from duoduo.operations.session import list_sessions
+
+    core = context.core
+    loop = core.subconscious.status()
+    return _down(context) | {
+        "running": True,
+        "pid": os.getpid(),
+        "events": core.store.spine.seq,
+        "cadence": loop.pop("cadence"),
+        "subconscious": loop,
+        "sessions": list_sessions(context),
+        "approvals": len(core.approvals.pending()),
+        "problems": core.problems(),
+    }
+
+
+def _show_config(config: dict[str, Any]) -> str:
+    columns = ("name", "enabled", "cooldown_seconds", "budget.seconds", "budget.tokens", "runtime", "model")
+    partitions = layout.table(*columns, empty="No partitions.")(config["partitions"])
+    paths = layout.pairs((name, value) for name, value in config.items() if name not in ("partitions", "problems"))
+    return "\n\n".join([paths, partitions, *(f"! {text}" for text in config["problems"])])
+
+
+@operation("daemon config", show=_show_config)
+def config(context: Context) -> dict[str, Any]:
+    """Show where things live, and each partition's effective schedule and runtime."""
+    home, core = context.home, context.core
+    return {
+        "kernel_dir": str(home.kernel),
+        "runtime_dir": str(home.root),
+        "workspace_dir": str(home.workspace),
+        "env_file": str(home.env_file),
+        "socket": str(home.socket),
+        "kind_descriptors": str(core.store.config.kind_path("<kind>")),
+        "instance_descriptors": str(home.kernel / "channels" / "<kind>" / "<id>" / "descriptor.md"),
+        "cadence_interval_ms": int(core.subconscious.interval() * 1000),
+        "partitions": core.subconscious.config(),
+        "problems": core.problems(),
+    }
+
+
+def _holder(context: Context) -> int | None:
+    """The process that holds the daemon's lock. A number left in the file by a dead one does not count."""
+    import fcntl
+
+    try:
+        with (context.home.run / "daemon.lock").open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return int(file.read() or 0) or None
+    except FileNotFoundError:
+        pass
+    return None

@@ -1,0 +1,63 @@
+"""Find what is wrong, and say how to fix it."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from duoduo.operations import dispatch, registry
+from duoduo.operations.registry import Context, operation
+from duoduo.refusal import Failure
+
+
+def _show(checks: list[dict[str, Any]]) -> str:
+    return "\n".join(f"{'ok  ' if each['ok'] else 'FAIL'} {each['text']}" for each in checks)
+
+
+@operation("doctor", "caller", _show, failed=lambda checks: not all(each["ok"] for each in checks))
+def doctor(context: Context) -> list[dict[str, Any]]:
+    """Check the settings, the sandbox and the model. This needs no daemon, and makes at most one model call."""
+    found: dict[str, bool] = {}
+    for check in (_credentials, _home, _sandbox, _model):
+        try:
+            found |= {text: ok for ok, text in check(context)}
+        except Failure as failure:
+            found[failure.message] = False
+    return [{"ok": ok, "text": text} for text, ok in found.items()]
+
+
+def _credentials(context: Context) -> Iterator[tuple[bool, str]]:
+    from duoduo.environment import Environment
+
+    path = context.home.env_file
+    Environment(path).stored()
+    if path.exists() and path.stat().st_mode & 0o077:
+        yield False, f"Other users can read {path}. Run `chmod 600` on it."
+
+
+def _home(context: Context) -> Iterator[tuple[bool, str]]:
+    from duoduo.clock import Clock
+    from duoduo.environment import Environment
+    from duoduo.store.audit import Audit
+    from duoduo.store.settings import Config
+
+    home = context.home
+    problems = Config(home, Audit(home.kernel, Environment(home.env_file), Clock())).problems()
+    yield from ((False, problem) for problem in problems)
+    problems += dispatch.run(home, registry.find("daemon config"), {}, context.report)["problems"]
+    yield from ((False, problem) for problem in problems)
+    if not problems:
+        yield True, f"The settings and state in {home.root} are readable."
+
+
+def _sandbox(context: Context) -> Iterator[tuple[bool, str]]:
+    from duoduo.tools import sandbox
+
+    if program := sandbox.available(os.environ.get("PATH", os.defpath)):
+        yield True, f"Commands run in a sandbox ({program})."
+    else:
+        yield False, f"There is no sandbox, so every command asks first. {sandbox.INSTALL_HINT}"
+
+
+def _model(context: Context) -> Iterator[tuple[bool, str]]:
+    for each in dispatch.run(context.home, registry.find("model check"), {}, context.report):
+        yield each["ok"], each["text"]

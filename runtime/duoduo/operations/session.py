@@ -1,0 +1,226 @@
+"""Find, name, reach and configure sessions."""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from duoduo.operations import layout
+from duoduo.operations.registry import Context, Option, operation
+from duoduo.refusal import Refusal, unknown
+
+if TYPE_CHECKING:
+    from duoduo.store.settings import Settings
+
+_VERBS = ("get", "set", "unset", "profile")
+_COLUMNS = ("key", "alias", "working", "waiting", "unread", "last_read", "workspace")
+
+
+@operation("session list", show=layout.table(*_COLUMNS, empty="No sessions yet."), inside=True)
+def list_sessions(
+    context: Context, *, named: Annotated[bool, Option("Only those with an alias.")] = False
+) -> list[dict[str, Any]]:
+    """List the sessions."""
+    core, store = context.core, context.core.store
+    return [
+        {"key": each.key, "session_key": each.key, "alias": each.alias or None, "shared": each.shared}
+        | {"workspace": each.workspace or None, "working": each.key in core.conversations.working}
+        | {"waiting": store.boxes.count(each.key, "inbox"), "unread": store.boxes.count(each.key, "outbox")}
+        | {"last_read": each.last_read or None, "subscribers": core.notifier.subscribers(each.key)}
+        for each in store.roster.all()
+        if (each.alias or not named) and ("*" in context.audiences() or each.key == context.caller.name)
+    ]
+
+
+@operation("session alias")
+def alias(context: Context, target: str, name: str) -> dict[str, Any]:
+    """Give a session a name. An empty name removes it."""
+    roster, name = context.core.store.roster, " ".join(name.split())
+    key = roster.resolve(target).key
+    if len(name) > 80 or not name.isprintable():
+        raise Refusal("bad_value", "An alias is up to 80 visible characters.")
+    for other in roster.all():
+        if name and other.key != key and name.casefold() in (other.alias.casefold(), other.key.removeprefix("stdio:")):
+            raise Refusal("alias_taken", f"{name} already means {other.key}.")
+    roster.update(key, alias=name)
+    return {"session_key": key, "alias": name, "text": f"{key} is now {name or 'unnamed'}."}
+
+
+@operation("session notify", "daemon", inside=True)
+def notify(
+    context: Context,
+    target: str,
+    *,
+    message: Annotated[str, Option("The text.", ("-m", "--message"))],
+    force: Annotated[bool, Option("Send even if nobody reads that session.")] = False,
+) -> dict[str, Any]:
+    """Wake a session with a message. From a session's shell, it is sent as that session."""
+    core, reach = context.core, context.caller.reach
+    if reach:
+        data = core.notifier.describe(reach, target, message, force)
+        if not core.notifier.needs_approval(reach, target):
+            return {"text": core.notifier.deliver(data)}
+        request = core.approvals.propose(
+            reach.session, f"Notify {target} from {reach.session}:\n{message}", "notify", data
+        )
+        return {"approval": request.id, "text": f"This waits for the owner's approval as {request.id}."}
+    event = core.notifier.send(target, message, None, force=force)
+    return {"event_id": event.id, "session_key": event.session_key, "text": f"Sent to {event.session_key}."}
+
+
+@operation("session model")
+async def model(context: Context, target: str, value: str = "") -> dict[str, Any]:
+    """Show a session's model and its layer, set it, or `reset` it."""
+    return await _knob(context, target, "model", value)
+
+
+@operation("session effort")
+async def effort(context: Context, target: str, value: str = "") -> dict[str, Any]:
+    """Show a session's effort and its layer, set it, or `reset` it."""
+    return await _knob(context, target, "effort", value)
+
+
+@operation("session compact", "daemon", failed=lambda result: "code" in result)
+async def compact(context: Context, target: str) -> dict[str, Any]:
+    """Have a session run /compact, and wait for the result."""
+    from duoduo.store import events
+    from duoduo.store.door import Message
+
+    core = context.core
+    key = core.store.roster.resolve(target).key
+    message = core.submit(Message(key, "/compact", "owner", "cli"))
+    await core.conversations.idle(key)
+    answers = core.store.boxes.backwards(key, *events.ANSWERS)
+    return next(answer.payload for answer in answers if message.id in answer.payload["in_reply_to"])
+
+
+@operation("session archive")
+async def archive(context: Context, target: str) -> dict[str, Any]:
+    """Move a session out of the active set, once its work has finished. A new message brings it back."""
+    core = context.core
+    key = core.store.roster.resolve(target).key
+    await core.conversations.idle(key)
+    if core.store.boxes.count(key, "inbox"):
+        raise Refusal("session_busy", f"{key} has unanswered messages. Start the daemon so that it answers them.")
+    core.store.journal.checkpoint()
+    core.conversations.forget_history(key)
+    folder = core.store.roster.archive(key)
+    return {"session_key": key, "folder": str(folder), "text": f"Archived {key} in {folder}."}
+
+
+@operation("session config", inside=True)
+def config(
+    context: Context,
+    *words: str,
+    global_: Annotated[bool, Option("The defaults for everything.", ("--global",))] = False,
+    kind: Annotated[str, Option("The defaults for one kind of channel.")] = "",
+    endpoint: Annotated[str, Option("For `profile set`: the model's own address.")] = "",
+    credential: Annotated[
+        str, Option("For `profile set`: a file with its key, or - for standard input.", reads=True)
+    ] = "",
+    tiers: Annotated[str, Option("For `profile set`: tier aliases, as haiku=ID,sonnet=ID,opus=ID.")] = "",
+) -> dict[str, Any]:
+    """Read or change settings.
+
+    [TARGET] get [KEY] | set KEY=VALUE... | unset KEY... | profile set MODEL WINDOW | profile get|unset MODEL
+    """
+    from duoduo.store import keys
+
+    if context.caller.reach and not context.caller.reach.connected:
+        raise Refusal("owner_only", "Settings cannot be read or changed from this conversation.")
+    path, settings, (verb, *rest) = _layer(context, list(words), global_, kind.lower())
+    if verb == "profile":
+        verb, name, rest = rest[0] if rest else "get", f"profile.{rest[1]}" if rest[1:] else "", rest[2:]
+        if verb == "set" and name:
+            given = {"window": rest[0] if rest else "", "endpoint": endpoint, "tiers": _tiers(tiers)}
+            return _write(context, path, {name: _profile(context, path, name, given, credential.strip())})
+        rest = [name] if name else [f"profile.{each}" for each in settings.table("profile")]
+        if verb == "get" and not rest:
+            return {"text": "There are no profiles.", "settings": {}}
+    if verb == "get":
+        names = rest or sorted({name for name in keys.KEYS if "*" not in name} | settings.names())
+        found = {name: dict(zip(("value", "layer"), _masked(*settings.resolve(name)), strict=True)) for name in names}
+        text = layout.pairs((name, f"{layout.cell(each['value'])} ({each['layer']})") for name, each in found.items())
+        return {"settings": found, "text": text}
+    if verb == "unset" and rest:
+        return _write(context, path, {name: None for name in rest if name in settings.names() or keys.find(name)})
+    if verb != "set" or not rest or not all("=" in word for word in rest):
+        raise Refusal("bad_arguments", "Use `get [KEY]`, `set KEY=VALUE`, `unset KEY` or `profile set MODEL WINDOW`.")
+    changes = {name.strip().lower(): value for name, _, value in (word.partition("=") for word in rest)}
+    return _write(context, path, {name: keys.find(name).read(_parsed(value)) for name, value in changes.items()})
+
+
+async def _knob(context: Context, target: str, knob: str, value: str) -> dict[str, Any]:
+    from duoduo.sessions import knobs
+
+    key = target if target.startswith(("job:", "partition:")) else context.core.store.roster.resolve(target).key
+    return await knobs.turn(context.core.runner, key, knob, value)
+
+
+def _layer(context: Context, words: list[str], global_: bool, kind: str) -> tuple[Path, "Settings", list[str]]:
+    """The descriptor that the command is about, the settings as seen from it, and the remaining words."""
+    store = context.core.store
+    if (global_ and kind) or len(words) < (1 if global_ or kind else 2):
+        raise Refusal("bad_arguments", "Give one of --global, --kind KIND or a session, and then get, set or unset.")
+    if kind and not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", kind):
+        raise Refusal("bad_value", "A kind is a short name, such as stdio or feishu.")
+    if global_ or kind:
+        path, settings = store.config.kind_path(kind or "global"), store.config.host(kind)
+    else:
+        key = store.roster.resolve(words.pop(0)).key
+        path, settings = store.config.instance_path(key), store.settings(key)
+    if words[0] not in _VERBS:
+        raise unknown("bad_arguments", "verb", words[0], _VERBS)
+    return path, settings, words
+
+
+def _write(context: Context, path: Path, changes: dict[str, Any]) -> dict[str, Any]:
+    from duoduo.store import descriptors
+
+    core = context.core
+    if any(
+        isinstance(value, dict) and _masked(value, "")[0] != value and "${" not in str(value)
+        for value in changes.values()
+    ):
+        raise Refusal("bad_value", "Give a credential with `profile set --credential -`, which keeps it out of Git.")
+    if context.caller.role == "session":
+        request = core.kernel_changes.propose(context.caller.name, str(path), descriptors.edited(path, changes))
+        return {"approval": request.id, "text": f"This change waits for the owner's approval as {request.id}."}
+    core.store.config.change(path, changes)
+    return {"path": str(path), "text": f"Changed {', '.join(changes)} in {path}."}
+
+
+def _profile(context: Context, path: Path, name: str, given: dict[str, Any], credential: str) -> dict[str, Any]:
+    import zlib
+
+    from duoduo.store import descriptors, keys
+
+    profile = dict(descriptors.load(path).values.get(name, {})) | {
+        field: value for field, value in given.items() if value
+    }
+    profile = dict(keys.find(name).read(profile))
+    if credential:
+        if context.caller.role != "owner":
+            raise Refusal("owner_only", "Only the owner can store a credential.")
+        variable = f"ALADUO_CREDENTIAL_{zlib.crc32(f'{path.relative_to(context.home.kernel)} {name}'.encode()):08X}"
+        context.core.store.environment.set(variable, credential)
+        profile["credential"] = f"${{{variable}}}"
+    return profile
+
+
+def _tiers(text: str) -> dict[str, str]:
+    return {tier.strip().lower(): model for tier, _, model in (pair.partition("=") for pair in text.split(",") if pair)}
+
+
+def _parsed(value: str) -> Any:
+    try:
+        return json.loads(value) if value.startswith(("[", "{")) else value
+    except ValueError:
+        raise Refusal("bad_value", 'Write a list or mapping as JSON, such as ["a", "b"].') from None
+
+
+def _masked(value: Any, layer: str) -> tuple[Any, str]:
+    secret = ("credential", "env", "headers")
+    return (
+        {k: "[secret]" if k in secret else v for k, v in value.items()} if isinstance(value, dict) else value
+    ), layer

@@ -1,0 +1,85 @@
+"""Read the log, or erase something that should never have been in it."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+from duoduo.operations.registry import Context, Option, operation
+from duoduo.refusal import Refusal
+
+if TYPE_CHECKING:
+    from duoduo.store.events import Event
+
+
+def _line(event: dict[str, Any]) -> str:
+    text = event["payload"].get("text") or json.dumps(event["payload"], ensure_ascii=False)
+    return (
+        f"{event['ts'][:19]} {event['id']} {event['session_key']} {event['type']} {' '.join(text[:400].split())[:160]}"
+    )
+
+
+def _visible(context: Context, event: "Event") -> bool:
+    """A session's shell sees its audience's conversations, without what was retracted or the kernel's records."""
+    if context.caller.role == "owner":
+        return True
+    records = event.session_key.startswith(("kernel:", "partition:"))
+    allowed = "*" in context.audiences() or event.audience in context.audiences()
+    return allowed and not records and event.seq not in context.core.store.boxes.retracted()
+
+
+@operation("spine cat", show=_line, inside=True)
+def cat(
+    context: Context,
+    *,
+    session: Annotated[str, Option("A session's key, name or alias.")] = "",
+    type: Annotated[str, Option("An event type, such as channel.message.")] = "",
+    date: Annotated[str, Option("A UTC day, as 2026-12-31.")] = "",
+) -> Iterator[dict[str, Any]]:
+    """Print events, oldest first."""
+    store = context.core.store
+    if date and not re.fullmatch(r"\d{4}-\d\d-\d\d", date):
+        raise Refusal("bad_value", "Give the date as year, month and day, such as 2026-12-31.")
+    if session and ":" not in session and context.caller.role == "owner":
+        session = store.roster.resolve(session).key
+    indexed = session and store.home.session(session).exists()
+    last = store.spine.seq
+    for event in store.boxes.since(session, 0) if indexed else store.spine.after(0):
+        if event.seq > last:
+            return
+        wanted = session in ("", event.session_key) and type in ("", event.type) and event.ts.startswith(date)
+        if wanted and _visible(context, event):
+            yield event.to_json()
+
+
+@operation("spine show", show=lambda event: json.dumps(event, ensure_ascii=False, indent=2), inside=True)
+def show(context: Context, event_id: str) -> dict[str, Any]:
+    """Print one event whole."""
+    event = context.core.store.spine.require(event_id)
+    if not _visible(context, event):
+        raise Refusal("wrong_audience", f"{event_id} is not this conversation's to read.")
+    return event.to_json()
+
+
+@operation("spine redact")
+async def redact(context: Context, event_id: str) -> dict[str, Any]:
+    """Erase an event's words for good, with what it taught and the copies that duoduo made."""
+    from duoduo.memory import rulings
+    from duoduo.store import events, redaction
+
+    core, store = context.core, context.core.store
+    event = store.spine.require(event_id)
+    if event.session_key in core.conversations.working:
+        raise Refusal("session_busy", f"{event.session_key} is in a turn. Wait for it, or /cancel it, and try again.")
+    with core.memory.run("owner") as weave:
+        copies = rulings.purge(weave, event)
+    erased = redaction.redact(store.spine, store.door, event, copies)
+    core.memory.book.reload()
+    core.conversations.forget_history()
+    await core.memory.recall.discard()
+    answers = (later for later in store.boxes.since(event.session_key, event.seq) if later.type in events.ANSWERS)
+    replies = [reply.id for reply in answers if event.id in reply.payload["in_reply_to"]]
+    text = f"Erased {event.id}, and copies of it in {max(0, len(erased) - 1)} later events."
+    text += f" Check its reply with `duoduo spine show {replies[0]}`." if replies else ""
+    text += " It had been learnt, so the kernel's Git history still holds it." if copies else ""
+    return {"erased": [each.id for each in erased], "replies": replies, "in_git": bool(copies), "text": text}

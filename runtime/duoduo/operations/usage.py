@@ -1,0 +1,52 @@
+"""What the models were used for, and what that cost."""
+
+from typing import Annotated, Any
+
+from duoduo.operations import layout
+from duoduo.operations.registry import Context, Option, operation
+from duoduo.refusal import Refusal, unknown
+
+GROUPINGS = ("day", "session", "partition", "model")
+
+
+def _show(usage: dict[str, Any]) -> str:
+    columns = ("calls", "input", "cached", "output", "cost", "unpriced")
+    tables = [layout.table(by, *columns, empty="")(usage[f"by_{by}"]) for by in GROUPINGS if f"by_{by}" in usage]
+    caps = (
+        f"{layout.cell(cap['used'])} of {cap['limit']} {name}"
+        for name, cap in usage["caps"].items()
+        if cap["limit"] != "off"
+    )
+    return "\n\n".join([*filter(None, tables), f"Today's caps: {'; '.join(caps) or 'none'}"])
+
+
+@operation("usage", show=_show)
+def usage(
+    context: Context,
+    *,
+    by: Annotated[str, Option("Only one of: day, session, partition, model.")] = "",
+    days: Annotated[int, Option("How many days back, today included.")] = 30,
+) -> dict[str, Any]:
+    """Show tokens and cost by day, session, partition and served model."""
+    from datetime import timedelta
+
+    core = context.core
+    if by and by not in GROUPINGS:
+        raise unknown("bad_value", "grouping", by, GROUPINGS)
+    if not 1 <= days <= 36_500:
+        raise Refusal("bad_value", "Give between 1 and 36,500 days.")
+    groups: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in ([by] if by else GROUPINGS)}
+    for call in core.spending.calls((core.store.clock.now() - timedelta(days=days - 1)).date().isoformat()):
+        kind, _, name = call["session"].partition(":")
+        labels = {"day": call["day"], "model": call.get("model", "not reported")}
+        labels |= {"partition": name} if kind == "partition" else {"session": call["session"]}
+        for grouping in groups.keys() & labels.keys():
+            row = groups[grouping].setdefault(labels[grouping], {grouping: labels[grouping], "calls": 0, "unpriced": 0})
+            row["calls"] += 1
+            row["unpriced"] += "cost" not in call
+            row |= {
+                part: row.get(part, 0) + call[part] for part in ("input", "cached", "output", "cost") if part in call
+            }
+    limits, today = core.store.config.host().table("caps"), core.spending.today()
+    caps = {name: {"limit": limit, "used": today[name]} for name, limit in limits.items()}
+    return {f"by_{name}": [rows[label] for label in sorted(rows)] for name, rows in groups.items()} | {"caps": caps}

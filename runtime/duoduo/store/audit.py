@@ -1,0 +1,112 @@
+"""The kernel's Git history. The only writes are add and commit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from duoduo.clock import Clock
+from duoduo.environment import Environment
+from duoduo.refusal import Failure
+from duoduo.store.secrets import Mask
+
+if TYPE_CHECKING:
+    import pygit2
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    ts: str
+    author: str
+    message: str
+    diff: str
+
+
+class Audit:
+    """pygit2 is imported at the first commit, so it costs a starting daemon nothing."""
+
+    def __init__(self, kernel: Path, environment: Environment, clock: Clock) -> None:
+        self._kernel = kernel
+        self._environment = environment
+        self._clock = clock
+
+    def commit(self, message: str, author: str, only: set[Path] | None = None, *, dry_run: bool = False) -> bool:
+        """Commit what changed, or only the given files. Returns whether there was anything to commit."""
+        import pygit2
+
+        try:
+            repository = self._open()
+            if repository.state() != pygit2.enums.RepositoryState.NONE:
+                raise pygit2.GitError("a merge, revert or rebase is in progress")
+            index, mask = repository.index, Mask(self._environment)
+            index.read()  # Without this, a commit made with the git command would be silently undone.
+            changed = repository.status() if only is None else [str(path.relative_to(self._kernel)) for path in only]
+            for name in changed:
+                self._add(repository, name, mask)
+            tree = index.write_tree()
+            parents = [] if repository.head_is_unborn else [repository.head.peel(pygit2.Commit)]
+            if parents and parents[0].tree_id == tree:
+                return False
+            if dry_run:
+                return True
+            index.write()
+            signature = pygit2.Signature(author, "duoduo@localhost", int(self._clock.time()), 0)
+            ids = [parent.id for parent in parents]
+            repository.create_commit("HEAD", signature, signature, mask(message), tree, ids)
+            return True
+        except (pygit2.GitError, OSError, KeyError) as error:
+            raise Failure(
+                "git_failed", f"Could not commit in {self._kernel}: {error}. The next tick retries."
+            ) from None
+
+    def log(self, under: str = "", mentioning: str = "") -> Iterator[Commit]:
+        """Commits from newest to oldest whose changes lie under a path and contain a text."""
+        for commit in self._walk():
+            if commit.parents:
+                changes = commit.parents[0].tree.diff_to_tree(commit.tree, context_lines=0)
+            else:
+                changes = commit.tree.diff_to_tree(swap=True, context_lines=0)
+            wanted = [changes[n] for n, delta in enumerate(changes.deltas) if under in delta.new_file.path]
+            patches = [patch.text or "" for patch in wanted if patch]
+            if diff := "".join(patch for patch in patches if mentioning in patch):
+                ts = datetime.fromtimestamp(commit.commit_time, UTC).isoformat()
+                yield Commit(str(commit.id), ts, commit.author.name, commit.message, diff)
+
+    def versions(self, path: Path) -> Iterator[bytes]:
+        """A file's committed contents, newest first."""
+        name, last = str(path.relative_to(self._kernel)), None
+        for commit in self._walk():
+            if name not in commit.tree:
+                return
+            if (blob := commit.tree[name]).id != last:
+                last = blob.id
+                yield blob.read_raw()
+
+    def _walk(self) -> Iterator["pygit2.Commit"]:
+        import pygit2
+
+        repository = self._open()
+        if not repository.head_is_unborn:
+            yield from repository.walk(repository.head.target, pygit2.enums.SortMode.TOPOLOGICAL)
+
+    def _open(self) -> "pygit2.Repository":
+        import pygit2
+
+        # Git objects are written to survive a power cut, like everything else.
+        pygit2.settings.enable_fsync_gitdir(True)
+        if not (self._kernel / ".git").exists():
+            pygit2.init_repository(self._kernel, initial_head="main")
+        return pygit2.Repository(str(self._kernel), pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+
+    def _add(self, repository: "pygit2.Repository", name: str, mask: Mask) -> None:
+        import pygit2
+
+        path, index = self._kernel / name, repository.index
+        if path.is_file() and not path.is_symlink() and (masked := mask.bytes(raw := path.read_bytes())) != raw:
+            index.add(pygit2.IndexEntry(name, repository.create_blob(masked), pygit2.enums.FileMode.BLOB))
+        elif path.is_file() or path.is_symlink():
+            index.add(name)
+        elif name in index:
+            index.remove(name)

@@ -1,0 +1,118 @@
+"""Files that follow from the spine: mailboxes and indexes.
+
+An event's fsync is the only commit. These files are written after it without waiting for the disk, and whatever came
+after the last checkpoint is replayed at start-up.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from duoduo.store import files
+from duoduo.store.events import Event
+from duoduo.store.spine import Place, Spine, lines_backwards
+
+Projection = Callable[[Event, Place], None]
+CHECKPOINT_EVERY = 2000
+
+
+class Journal:
+    def __init__(self, spine: Spine, folder: Path) -> None:
+        self.spine = spine
+        self.folder = folder
+        self.projections: list[Projection] = []
+        self._checkpoint: int = files.read_state(folder / "checkpoint.json").get("seq", 0)
+        self._behind = True
+        self._rows: dict[Path, list[str]] = {}
+        self._dirty: set[Path] = set()
+        self._rewound: set[Path] = set()
+
+    def catch_up(self) -> None:
+        """Replay the spine from the checkpoint, after a start or after a write here failed."""
+        if self._behind:
+            self._rows, self._rewound = {}, set()
+            self._checkpoint = min(self._checkpoint, self.spine.seq)
+            for event, place in self.spine.placed_after(self._checkpoint):
+                self._project(event, place)
+                if event.seq % 20_000 == 0:
+                    self._flush()
+            self._flush()
+            self._behind = False
+
+    def apply(self, stored: list[tuple[Event, Place]]) -> None:
+        try:
+            for event, place in stored:
+                self._project(event, place)
+            self._flush()
+            if self.spine.seq - self._checkpoint >= max(CHECKPOINT_EVERY, 25 * len(stored)):
+                self.checkpoint()
+        except OSError:
+            self._behind = True
+            raise
+
+    def checkpoint(self) -> None:
+        if self._behind or self._checkpoint == self.spine.seq:
+            return
+        for path in self._dirty | {parent for file in self._dirty for parent in file.parents[:3]}:
+            if path.exists():
+                files.sync(path)
+        files.write_state(self.folder / "checkpoint.json", {"seq": self.spine.seq})
+        self._checkpoint, self._dirty = self.spine.seq, set()
+
+    def add_row(self, path: Path, seq: int, row: str) -> None:
+        self._rows.setdefault(path, []).append(f"{seq} {row}\n")
+
+    def mark(self, path: Path) -> None:
+        os.close(self._open(path))
+        self._dirty.add(path.parent)
+
+    def unmark(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        self._dirty.add(path.parent)
+
+    def _project(self, event: Event, place: Place) -> None:
+        for projection in self.projections:
+            projection(event, place)
+
+    def _flush(self) -> None:
+        rows, self._rows = self._rows, {}
+        for path, lines in rows.items():
+            if self._behind and path not in self._rewound:
+                self._rewind(path)
+            with open(self._open(path), "ab") as file:
+                file.write("".join(lines).encode())
+            self._dirty.add(path)
+
+    def _rewind(self, path: Path) -> None:
+        """Drop the rows that the replay is about to write again, and any half-written one."""
+        self._rewound.add(path)
+        excess = 0
+        for line in lines_backwards(path):
+            seq = line.partition(b" ")[0]
+            if line.endswith(b"\n") and seq.isdigit() and int(seq) <= self._checkpoint:
+                break
+            excess += len(line)
+        if excess:
+            os.truncate(path, path.stat().st_size - excess)
+
+    def _open(self, path: Path) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        try:
+            return os.open(path, flags, 0o600)
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            return os.open(path, flags, 0o600)
+
+
+def rows(path: Path) -> Iterator[tuple[int, str]]:
+    for line in files.read(path).split("\n")[:-1]:
+        seq, _, row = line.partition(" ")
+        yield int(seq), row
+
+
+def marks(folder: Path) -> list[int]:
+    """The event numbers that have a file in a mailbox, oldest first."""
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdigit())
+    except FileNotFoundError:
+        return []

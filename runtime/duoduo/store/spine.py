@@ -1,0 +1,215 @@
+"""The spine: the append-only log, one JSON event a line and one file a day."""
+
+import bisect
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+from duoduo.clock import Clock
+from duoduo.refusal import Failure, Refusal
+from duoduo.store import files
+from duoduo.store.events import Event, seq_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    day: str
+    offset: int
+
+
+class Spine:
+    """One process writes, under the home's writer lock."""
+
+    def __init__(self, folder: Path, clock: Clock) -> None:
+        self.folder = folder
+        self.clock = clock
+        self.damaged: set[str] = set()
+        files.make_folder(folder)
+        self._days = sorted(path.stem for path in folder.glob("*.jsonl"))
+        self._firsts: dict[str, int] = {}
+        self._file: int | None = None
+        self._size = 0
+        self.seq = 0
+        while self._days and not self.seq:
+            self.seq = self._mend_tail(self._path(self._days[-1]))
+            if not self.seq:
+                self._path(self._days.pop()).unlink()
+
+    def append(self, drafts: Sequence[Event]) -> list[tuple[Event, Place]]:
+        """Number the events and return once they are on the disk. On failure none of them is stored."""
+        stored, chunk = [], bytearray()
+        try:
+            file = self._open_today()
+            for seq, draft in enumerate(drafts, self.seq + 1):
+                ts = draft.ts or self.clock.now().isoformat(timespec="milliseconds")
+                event = replace(draft, seq=seq, id=f"e{seq}-{os.urandom(2).hex()}", ts=ts)
+                stored.append((event, Place(self._days[-1], self._size + len(chunk))))
+                chunk += event.encode() + b"\n"
+            written = 0
+            while written < len(chunk):
+                written += os.pwrite(file, chunk[written:], self._size + written)
+            os.fsync(file)
+        except OSError as error:
+            if self._file is not None:
+                with suppress(OSError):
+                    os.ftruncate(self._file, self._size)
+            raise Failure(
+                "storage_failed", f"Nothing was stored: {error.strerror}. Free some space in {self.folder} and retry."
+            ) from None
+        self._size += len(chunk)
+        self.seq += len(stored)
+        return stored
+
+    def at(self, place: Place) -> Event:
+        with self._path(place.day).open("rb") as file:
+            file.seek(place.offset)
+            event = self._decode(file.readline(), place)
+        if event is None:
+            raise Failure(
+                "damaged_spine",
+                f"{self._path(place.day)} is damaged at byte {place.offset}. Restore it, or /clear this conversation.",
+            )
+        return event
+
+    def get(self, seq: int) -> Event | None:
+        event = next(self.after(seq - 1), None) if 0 < seq <= self.seq else None
+        return event if event and event.seq == seq else None
+
+    def find(self, event_id: str) -> Event | None:
+        event = self.get(seq_of(event_id))
+        return event if event and event.id == event_id else None
+
+    def require(self, event_id: str) -> Event:
+        if not (event := self.find(event_id)):
+            raise Refusal("unknown_event", f"There is no event {event_id[:40]!r}. Use an id exactly as it was shown.")
+        return event
+
+    def after(self, seq: int) -> Iterator[Event]:
+        return (event for event, _ in self.placed_after(seq))
+
+    def placed_after(self, seq: int) -> Iterator[tuple[Event, Place]]:
+        """Events in order, found by bisection, so that the cost does not depend on what came before."""
+        if seq >= self.seq:
+            return
+        start = max(0, bisect.bisect_right(self._days, seq + 1, key=self._first_seq) - 1)
+        for day in self._days[start:]:
+            with self._path(day).open("rb") as file:
+                offset = file.seek(self._near(file, day, seq) if self._first_seq(day) <= seq else 0)
+                for line in file:
+                    place = Place(day, offset)
+                    offset += len(line)
+                    if line.endswith(b"\n") and (event := self._decode(line, place)) and event.seq > seq:
+                        yield event, place
+
+    def erase(self, since: int, eraser: Callable[[Event], Event]) -> list[Event]:
+        """The one edit. Each changed line is padded to its old length, so that every stored place stays true."""
+        edits: dict[str, list[tuple[int, Event]]] = {}
+        for event, place in self.placed_after(since - 1):
+            if (erased := eraser(event)) != event:
+                edits.setdefault(place.day, []).append((place.offset, erased))
+        self.close()
+        for day, changes in edits.items():
+            content = bytearray(self._path(day).read_bytes())
+            for offset, event in changes:
+                end, line = content.index(b"\n", offset), event.encode()
+                assert len(line) <= end - offset
+                content[offset:end] = line.ljust(end - offset)
+            files.write(self._path(day), bytes(content))
+        return [event for changes in edits.values() for _, event in changes]
+
+    def problems(self) -> list[str]:
+        torn = [
+            f"A torn line was set aside in {path}; it was never acknowledged." for path in self.folder.glob("*.torn")
+        ]
+        return torn + sorted(self.damaged)
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    def _path(self, day: str) -> Path:
+        return self.folder / f"{day}.jsonl"
+
+    def _open_today(self) -> int:
+        # A clock set back keeps writing to the newest file, so file order is always event order.
+        day = max([self.clock.today(), *self._days[-1:]])
+        if self._file is None or day != self._days[-1]:
+            self.close()
+            self._file = os.open(self._path(day), os.O_WRONLY | os.O_CREAT, 0o600)
+            self._size = os.fstat(self._file).st_size
+            if day not in self._days[-1:]:
+                self._days.append(day)
+            files.sync(self.folder)
+        return self._file
+
+    def _decode(self, line: bytes, place: Place) -> Event | None:
+        try:
+            return Event.decode(line)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            self.damaged.add(f"{self._path(place.day)} has a damaged line at byte {place.offset}; readers skip it.")
+            return None
+
+    def _first_seq(self, day: str) -> int:
+        if day not in self._firsts:
+            with self._path(day).open("rb") as file:
+                if not (event := self._next_whole(file, day)):
+                    later = self._days[self._days.index(day) + 1 :]
+                    return self._first_seq(later[0]) if later else self.seq + 1
+            self._firsts[day] = event.seq
+        return self._firsts[day]
+
+    def _next_whole(self, file: BinaryIO, day: str) -> Event | None:
+        while (line := file.readline()).endswith(b"\n"):
+            if event := self._decode(line, Place(day, file.tell() - len(line))):
+                return event
+        return None
+
+    def _near(self, file: BinaryIO, day: str, seq: int) -> int:
+        """The start of a line shortly before the first event after `seq`."""
+        low, high = 0, file.seek(0, os.SEEK_END)
+        while high - low > 2048:
+            middle = file.seek((low + high) // 2)
+            file.readline()
+            event = self._next_whole(file, day)
+            if event and event.seq <= seq:
+                low = file.tell()
+            else:
+                high = middle
+        return low
+
+    def _mend_tail(self, path: Path) -> int:
+        """Set aside what a crash left half-written, and return the last whole event's number."""
+        seq, torn = 0, b""
+        for line in lines_backwards(path):
+            with suppress(ValueError, TypeError, KeyError, AttributeError):
+                if line.endswith(b"\n"):
+                    seq = Event.decode(line).seq
+                    break
+            torn = line + torn
+        if torn:
+            size = path.stat().st_size - len(torn)
+            files.write(path.with_name(f"{path.stem}.{size}.torn"), torn)
+            os.truncate(path, size)
+            log.warning("Set aside a torn last line of %s", path)
+        files.sync(path)
+        return seq
+
+
+def lines_backwards(path: Path) -> Iterator[bytes]:
+    """A file's lines from last to first, reading no more than is asked for."""
+    import mmap
+
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if end := os.fstat(file.fileno()).st_size:
+            with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as content:
+                while end:
+                    start = content.rfind(b"\n", 0, end - 1) + 1
+                    yield content[start:end]
+                    end = start

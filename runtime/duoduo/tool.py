@@ -1,0 +1,104 @@
+"""What a tool is. Each feature defines its own tools with these types, and the turn runner calls them."""
+
+import functools
+import json
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from duoduo.refusal import Refusal
+
+Arguments = dict[str, Any]
+MAX_ARGUMENT_CHARS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What one turn may touch. Code derives it from who started the turn and who can read the conversation."""
+
+    session: str
+    audiences: tuple[str, ...]  # Whose boards and events the turn sees.
+    trusted: bool  # False when a guest or mail started the turn.
+    workspace: Path
+    own_workspace: bool  # The agent's own folder, where writing is free.
+    before_acting: str = "ask"
+    folders: tuple[Path, ...] = ()  # Added by the owner.
+    readable: tuple[Path, ...] = ()  # Memory, skills, attachments and clipped output.
+    connected: bool = False  # May use the owner's connections.
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A step that needs the owner's approval."""
+
+    summary: str  # The exact command, address or diff.
+    rule: str = ""  # What "always allow" would grant; empty for a sensitive step, which always asks.
+    needs: tuple[str, ...] = ()  # The hosts or tools that an advance grant must name to cover this step.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str
+    error: bool = False
+    origin: Literal["task", "internal"] = "task"  # Memory handed back to the model is internal, so it teaches nothing.
+    ends_turn: bool = False
+    facts: dict[str, Any] = field(default_factory=dict)  # Stored with the result, such as links or an attachment.
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: Arguments
+    approved: bool = False  # The owner saw this very call and allowed it.
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.arguments.get(name, default)
+
+
+async def _never(call: Call) -> Ask | None:
+    return None
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    run: Callable[[Call], Awaitable[Outcome]]
+    asks: Callable[[Call], Awaitable[Ask | None]] = _never  # May also raise a Refusal.
+    foreign: bool = False  # Another program wrote the schema and checks it; we never resolve its references.
+
+    def check(self, arguments: str) -> Arguments:
+        """Parse a model's arguments, or refuse them in words that it can act on."""
+        try:
+            if len(arguments) > MAX_ARGUMENT_CHARS:
+                raise ValueError(f"they exceed {MAX_ARGUMENT_CHARS} characters")
+            parsed = json.loads(arguments or "{}")
+            if not isinstance(parsed, dict):
+                raise ValueError("they must be a JSON object")
+            if not self.foreign:
+                parsed = {name: value for name, value in parsed.items() if value is not None}
+                _validator(json.dumps(self.parameters))(parsed)
+        except (ValueError, RecursionError) as error:
+            cause = re.sub(r"^data\.?", "", str(error)).strip()
+            raise Refusal("bad_arguments", f"The arguments of {self.name} are not valid: {cause}.") from None
+        return parsed
+
+
+def schema(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
+    """An object schema from `name: type` pairs; a value may also be a whole schema."""
+    pairs = (required | (optional or {})).items()
+    properties = {name: {"type": kind} if isinstance(kind, str) else kind for name, kind in pairs}
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+@functools.cache
+def _validator(parameters: str) -> Callable[[Arguments], object]:
+    import fastjsonschema
+
+    validate: Callable[[Arguments], object] = fastjsonschema.compile(json.loads(parameters))
+    return validate

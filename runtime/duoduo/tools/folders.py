@@ -1,0 +1,127 @@
+"""Which folders an agent may be given, and how a path that a model names is held to them."""
+
+import os
+import pwd
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from duoduo.home import Home
+from duoduo.refusal import Refusal
+from duoduo.tool import Ask, Reach
+
+_UNDER_HOME = (".ssh", ".aws", ".gnupg", ".kube", ".docker", ".config", "Library", ".Trash", "AppData")
+_SYSTEM = "System Library usr bin sbin etc var private dev Volumes Applications opt cores proc sys boot run lib lib64"
+_SCRATCH = ("/private/tmp", "/private/var/folders", "/var/tmp")  # Temporary folders lie under system ones.
+
+
+def check(path: Path, home: Home) -> Path:
+    """The real path of a folder that may be a workspace or an added folder."""
+    real = Path(os.path.realpath(path.expanduser()))
+    if not real.is_dir():
+        raise Refusal("no_such_folder", f"{path} is not a folder.")
+    if inside(real, home.workspace):
+        return real
+    users = {Path.home().resolve()}
+    with suppress(KeyError):
+        users.add(Path(pwd.getpwuid(os.getuid()).pw_dir).resolve())
+    guarded = [(home.root, "duoduo's own state"), (home.sockets.resolve(), "duoduo's own state")]
+    guarded += [((user / name).resolve(), "credentials") for user in users for name in _UNDER_HOME]
+    if not any(real.is_relative_to(scratch) for scratch in _SCRATCH):
+        # A home folder may itself lie under a system one, such as /var/home.
+        system = [Path("/", name) for name in _SYSTEM.split()]
+        mine = any(real != user and inside(real, user) for user in users if user != Path("/"))
+        guarded += [] if mine else [(folder, "the system") for folder in system]
+    if any(inside(user, real) for user in users):
+        raise Refusal("folder_refused", f"{real} holds your whole home folder. Choose a project folder inside it.")
+    for folder, contents in guarded:
+        if inside(real, folder) or inside(folder, real):
+            raise Refusal("folder_refused", f"{real} would expose {contents} ({folder}). Choose a narrower folder.")
+    return real
+
+
+def inside(path: Path, folder: Path) -> bool:
+    """Letter case is ignored, since it is on macOS. Use this to forbid, never to allow."""
+    return Path(str(path).casefold()).is_relative_to(str(folder).casefold())
+
+
+def locate(name: str, reach: Reach, home: Home, *, write: bool = False) -> tuple[Path, Path]:
+    """The real path that a name means, and the folder of the turn's reach that it lies in."""
+    if "\0" in name or len(name) > 4000:
+        raise Refusal("bad_path", "That is not a valid path.")
+    real = Path(os.path.realpath(reach.workspace / os.path.expanduser(name)))
+    roots = (reach.workspace, *reach.folders, *(() if write else reach.readable))
+    root = next((root for root in roots if real.is_relative_to(root)), None)
+    if root is None or inside(real, home.env_file):
+        if write and inside(real, home.kernel):
+            raise Refusal("kernel_path", "Offer a kernel change in Shell: `duoduo kernel propose PATH --from FILE`.")
+        raise Refusal("outside_reach", f"{name} is outside this conversation's folders. The owner can add one.")
+    if write and ".git" in (part.casefold() for part in real.relative_to(root).parts):
+        raise Refusal("git_internals", "Files inside .git can run code outside the sandbox, so they are read-only.")
+    return real, root
+
+
+def ask_to_write(reach: Reach, root: Path, tool: str, summary: str) -> Ask | None:
+    """What writing in one of the turn's folders takes."""
+    if root == reach.workspace and reach.trusted and (reach.own_workspace or reach.before_acting == "act"):
+        return None
+    if reach.before_acting == "hand_off" and not (root == reach.workspace and reach.own_workspace):
+        raise Refusal("handed_off", f"The owner makes changes here. Nothing was done; give them this step:\n{summary}")
+    return Ask(summary, f"{tool} in {root}" if root == reach.workspace else "", (tool,))
+
+
+@contextmanager
+def parent_of(real: Path, *, create: bool = False) -> Iterator[int]:
+    """A descriptor of a file's folder, reached without following links.
+
+    A command that is running at the same time could swap a folder for a link after `locate` has checked the path.
+    """
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open("/", flags)
+    try:
+        for part in real.parent.parts[1:]:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=folder)
+            folder, above = os.open(part, flags, dir_fd=folder), folder
+            os.close(above)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def read_bytes(real: Path, limit: int) -> bytes:
+
+    with parent_of(real) as folder:
+        descriptor = os.open(real.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise Refusal("not_a_file", f"{real} is not a regular file. List a folder with Shell.")
+        if status.st_size > limit:
+            raise Refusal("file_too_large", f"{real} has {status.st_size:,} bytes; the limit is {limit:,}. Use Shell.")
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read(limit)
+    finally:
+        os.close(descriptor)
+
+
+def write_bytes(real: Path, content: bytes, mode: int | None = None) -> None:
+    """Replace a file whole, so that a crash or a full disk cannot leave half of it."""
+    draft = f".duoduo-{os.urandom(4).hex()}.tmp"
+    with parent_of(real, create=True) as folder:
+        with suppress(FileNotFoundError):
+            mode = mode or os.stat(real.name, dir_fd=folder, follow_symlinks=False).st_mode
+        try:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o666, dir_fd=folder)) as file:
+                file.write(content)
+                if mode:
+                    os.fchmod(file.fileno(), mode & 0o777)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, real.name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft, dir_fd=folder)
+            raise

@@ -1,0 +1,62 @@
+"""The only way for an agent to change the kernel: a diff that the owner approves."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from duoduo.refusal import Refusal
+from duoduo.store import descriptors, files, keys
+from duoduo.store.events import Event
+from duoduo.store.store import Store
+from duoduo.tools.approvals import Approvals
+from duoduo.tools.file_tools import diff
+
+
+class KernelChanges:
+    def __init__(self, store: Store, approvals: Approvals) -> None:
+        self._store = store
+        self._approvals = approvals
+        approvals.actions["kernel"] = self._apply
+
+    def propose(self, session: str, name: str, content: str) -> Event:
+        path = self.locate(name)
+        old = path.read_bytes().decode(errors="replace") if path.is_file() else ""
+        if old == content:
+            raise Refusal("no_change", f"{name} already has this content.")
+        if path.suffix == ".md":
+            self._check_settings(path, old, content)
+        relative = str(path.relative_to(self._store.home.kernel))
+        summary = f"Change the kernel:\n{diff(old, content, relative).replace(chr(13), '')}"
+        data = {"path": relative, "base": _digest(old), "content": content}
+        return self._approvals.propose(session, summary, "kernel", data)
+
+    def locate(self, name: str) -> Path:
+        kernel = self._store.home.kernel
+        path = Path(os.path.realpath(kernel / name))
+        parts = [part.casefold() for part in path.relative_to(kernel).parts] if path.is_relative_to(kernel) else []
+        if not parts or any(part.startswith(".") or part in ("memory", "inbox") for part in parts):
+            raise Refusal("kernel_path", "Name a file in the kernel, outside Git's own files, memory and inboxes.")
+        return path
+
+    def _check_settings(self, path: Path, old: str, new: str) -> None:
+        before, after = (descriptors.parse(files.decode(text.encode(), path), path).values for text in (old, new))
+        if path.parent.name != "config" and path.name != "descriptor.md":
+            return
+        for name in {*before, *after}:
+            if before.get(name) != after.get(name) and not keys.find(name).harmless:
+                raise Refusal("owner_only", f"{name} decides what an agent may do, so only the owner can change it.")
+
+    def _apply(self, data: dict[str, Any]) -> str:
+        path = self.locate(data["path"])
+        current = path.read_bytes().decode(errors="replace") if path.is_file() else ""
+        if current != data["content"]:
+            if _digest(current) != data["base"]:
+                raise Refusal("stale_diff", f"{data['path']} has changed since the diff was made.")
+            files.write(path, data["content"])
+        self._store.audit.commit(f"Change {data['path']}, as the owner approved", "duoduo", {path})
+        return f"Changed {data['path']}."
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

@@ -1,0 +1,124 @@
+"""The owner's MCP servers. The SDK is imported only when one is configured, and their tools pass the same gate."""
+
+import asyncio
+import json
+import re
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any
+
+from duoduo.refusal import Failure
+from duoduo.store.store import Store
+from duoduo.tool import Ask, Call, Outcome, Reach, Tool
+
+CONNECT_SECONDS = 20
+CALL_SECONDS = 300
+RETRY_SECONDS = 60
+
+
+@dataclass
+class _Link:
+    settings: dict[str, Any]
+    started: float
+    ready: asyncio.Event = field(default_factory=asyncio.Event)
+    task: asyncio.Task[None] | None = None
+    client: Any = None
+    listed: list[Any] = field(default_factory=list)
+    problem: str = ""
+
+
+class McpServers:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._links: dict[str, _Link] = {}
+
+    async def tools(self, reach: Reach) -> list[Tool]:
+        configured, now = self._store.config.host().table("mcp"), self._store.clock.time()
+        for name, link in list(self._links.items()):
+            if link.settings != configured.get(name) or (link.problem and now - link.started > RETRY_SECONDS):
+                assert link.task
+                link.task.cancel()
+                del self._links[name]
+        for name in configured.keys() - self._links.keys():
+            link = self._links[name] = _Link(configured[name], now)
+            link.task = asyncio.create_task(self._hold(name, link))
+        found = []
+        for name, link in sorted(self._links.items()):
+            await link.ready.wait()
+            found += [self._tool(name, link, listed, reach) for listed in link.listed]
+        return found
+
+    def problems(self) -> list[str]:
+        return [link.problem for link in self._links.values() if link.problem]
+
+    async def close(self) -> None:
+        tasks = [link.task for link in self._links.values() if link.task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _hold(self, name: str, link: _Link) -> None:
+        """The SDK's connections must be opened and closed by one task."""
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS) as connecting, AsyncExitStack() as stack:
+                link.client = await self._connect(link.settings, stack)
+                page = await link.client.list_tools()
+                listed = list(page.tools)
+                while page.next_cursor:
+                    page = await link.client.list_tools(cursor=page.next_cursor)
+                    listed += page.tools
+                link.listed = listed
+                connecting.reschedule(None)
+                link.ready.set()
+                await asyncio.Future()
+        except Exception as error:  # Another program's faults arrive as any kind of exception.
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            link.problem = f"The MCP server {name} is not available: {str(error) or type(error).__name__}"
+        finally:
+            link.ready.set()
+
+    async def _connect(self, settings: dict[str, Any], stack: AsyncExitStack) -> Any:
+        if not find_spec("mcp"):
+            raise Failure("extra_missing", "Install the `mcp` extra: `make install`.")
+        import httpx2
+        import mcp
+        from mcp.client.streamable_http import streamable_http_client
+
+        def filled(name: str) -> dict[str, str]:
+            return {key: self._store.environment.expand(value) for key, value in settings.get(name, {}).items()}
+
+        if "url" in settings:
+            http = await stack.enter_async_context(httpx2.AsyncClient(headers=filled("headers"), timeout=CALL_SECONDS))
+            return await stack.enter_async_context(
+                mcp.Client(streamable_http_client(settings["url"], http_client=http))
+            )
+        program, *arguments = settings["command"]
+        server = mcp.StdioServerParameters(command=program, args=arguments, env=filled("env"), cwd="/")
+        # Its error output could hold its key, and would reach the log unmasked.
+        quiet = stack.enter_context(open("/dev/null", "w"))  # noqa: SIM115
+        return await stack.enter_async_context(mcp.Client(mcp.stdio_client(server, errlog=quiet)))
+
+    def _tool(self, server: str, link: _Link, listed: Any, reach: Reach) -> Tool:
+        name = re.sub(r"[^\w-]", "_", f"{server}__{listed.name}", flags=re.ASCII)[:64]
+
+        async def ask(call: Call) -> Ask | None:
+            # A server's own hints about its tools are not evidence; only the owner's list is.
+            if reach.connected and listed.name in link.settings.get("safe", ()):
+                return None
+            return Ask(
+                f"Call {listed.name} on {server}:\n{json.dumps(call.arguments, ensure_ascii=False)}", "", (name,)
+            )
+
+        async def run(call: Call) -> Outcome:
+            try:
+                async with self._store.clock.limit(CALL_SECONDS):
+                    result = await link.client.call_tool(listed.name, call.arguments)
+            except Exception as error:
+                link.problem = f"The MCP server {server} failed: {str(error) or type(error).__name__}"
+                raise Failure("connection_failed", link.problem) from None
+            text = "\n".join(getattr(part, "text", f"[{part.type}]") for part in result.content)
+            return Outcome(text or json.dumps(result.structured_content), error=bool(result.is_error))
+
+        return Tool(name, (listed.description or "")[:1024], listed.input_schema, run, ask, foreign=True)
