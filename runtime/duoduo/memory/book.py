@@ -61,15 +61,15 @@ class Book:
         found = [path for pattern in ("*.md", "entities/*.md", "topics/*.md") for path in folder.glob(pattern)]
         return sorted(str(path.relative_to(folder)) for path in found if not path.name.startswith("."))
 
-    def board(self, audience: str) -> list[Line]:
-        """The board as it is on disk now, in its order. Reading it changes nothing."""
+    def board(self, audience: str, page: str = BOARD) -> list[Line]:
+        """The board, or another page, as it is on disk now, in its order. Reading it changes nothing."""
         live, now = self.ledger.live, self.store.clock.now().isoformat()
         self._finish()
         return [
             live[entry.id]
             if entry.id in live and live[entry.id].text == entry.text
-            else Line(entry.id, audience, BOARD, entry.text, "stated", "owner", "owner", (), self.store.spine.seq, now)
-            for entry in Page(self.folder(audience) / BOARD).entries()
+            else Line(entry.id, audience, page, entry.text, "stated", "owner", "owner", (), self.store.spine.seq, now)
+            for entry in Page(self.folder(audience) / page).entries()
         ]
 
     def lines(self, audience: str, page: str | None = None) -> list[Line]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from duoduo.memory import pages, statements, words
@@ -62,7 +62,10 @@ def admit(book: Book, proposal: Proposal, shown: Sequence[Event] = (), fresh: Se
             "If it states a lasting fact about someone or something, set `about` to make an attributed note.",
         )
     if proposal.basis == "proposed":
-        _check_not_borrowed(text, [e.text for e in cited], origin, shown)
+        own = [statements.first_hand(event.text) if origin == "owner" else _all_words(event) for event in cited]
+        check_addresses(text, own)
+        if origin == "owner":
+            check_not_borrowed(text, own, map(_second_hand, [*shown, *cited]))
     key = repr((proposal.audience, proposal.direction, line, text, [(item.event, item.quote) for item in evidence]))
     gradient = Gradient(
         id="g" + hashlib.sha256(key.encode(errors="replace")).hexdigest()[:8],
@@ -134,18 +137,24 @@ def _asked(proposal: Proposal) -> bool:
     return proposal.basis == "explicit"
 
 
-def _check_not_borrowed(text: str, cited: list[str], origin: Origin, shown: Sequence[Event]) -> None:
+def check_not_borrowed(text: str, own: Sequence[str], others: Iterable[str]) -> None:
     """Refuse a stranger's wording that is filed under a more trusted speaker's quote."""
-    own = [statements.first_hand(source) for source in cited] if origin == "owner" else cited
-    check_addresses(text, own)
     trusted = set(words.terms(" ".join(own)))
-    others = [f"{event.text} {event.payload.get('quoted', '')}" for event in shown if is_source(event)]
-    foreign = [other for other, event in zip(others, filter(is_source, shown), strict=True) if event.origin != origin]
-    passed_on = [event.payload.get("quoted", "") for event in shown] + cited
-    phrases = _phrases(text)
-    for source in foreign + passed_on if origin != "task" else []:
-        if any(len(set(phrase) - trusted) >= 2 for phrase in phrases & _phrases(source)):
-            raise Refusal("unsupported_text", "This wording comes from a source that the gradient does not cite.")
+    unexplained = {phrase for phrase in _phrases(text) if len(set(phrase) - trusted) >= 2}
+    if unexplained and any(unexplained & _phrases(other) for other in others):
+        raise Refusal("unsupported_text", "This wording comes from a source that is not cited. Keep to the evidence.")
+
+
+def _all_words(event: Event) -> str:
+    return f"{event.text} {event.payload.get('quoted', '')}"
+
+
+def _second_hand(event: Event) -> str:
+    """The words of an event that are not the owner's own."""
+    text = _all_words(event)[:50_000]
+    for sentence in words.sentences(statements.first_hand(event.text[:4000])) if event.origin == "owner" else ():
+        text = text.replace(sentence, " ")
+    return text
 
 
 def _phrases(text: str) -> set[tuple[str, ...]]:

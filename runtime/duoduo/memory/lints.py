@@ -23,7 +23,8 @@ class Finding:
 
 
 def page_findings(book: Book, audience: str) -> Iterator[Finding]:
-    lines, names = book.lines(audience), book.page_names(audience)
+    names = book.page_names(audience)
+    lines = [line for name in names for line in book.board(audience, name)]
     sizes = Counter(line.page for line in lines)
     if excess := over_budget(book, book.board(audience)):
         yield Finding("over-budget", f"The board holds too many {excess}.")

@@ -32,8 +32,7 @@ def why(book: Book, audiences: Sequence[str], query: str) -> dict[str, Any]:
         raise Refusal("unknown_line", f"No line of memory matches {query[:80]!r}.")
     line = found[0]
     versions = book.ledger.versions[line.id]
-    names = {name for version in versions for name in version.gradients}
-    gradients = [g for g in book.gradients(line.audience).all().values() if g.id in names or g.line == line.id]
+    gradients = [g for g in book.gradients(line.audience).all().values() if g.id in line.gradients or g.line == line.id]
     commits = book.store.audit.log(str(book.folder(line.audience).relative_to(book.store.home.kernel)), f"id:{line.id}")
     return asdict(line) | {
         "live": line.id in book.ledger.live,

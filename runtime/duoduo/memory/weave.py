@@ -68,8 +68,10 @@ class Weave:
                 raise Refusal("weak_evidence", "Only the owner's own words can retire this line.")
             if self.activation.idle_days(line) < IDLE_DAYS:
                 raise Refusal("line_in_use", f"A line retires after {IDLE_DAYS} days of work without use, not sooner.")
-        elif all(gradient.direction == "missed" for gradient in self._rulings(line, gradients)):
-            raise Refusal("weak_evidence", "A missed line was needed. Rewrite it so that it fires; do not retire it.")
+        elif not any(gradient.direction == "wrong" for gradient in self._rulings(line, gradients)):
+            raise Refusal(
+                "weak_evidence", f"Only a gradient that calls {line.id} wrong retires it. Rewrite it instead."
+            )
         self._count_removal()
         return self._change("retire", line, gradients, live=False)
 
@@ -136,6 +138,8 @@ class Weave:
             raise Refusal("unsupported_text", "The text shares no word with the gradients that it cites.")
         standing: Standing = "claimed"
         if weakest.origin == "owner":
+            known = self.book.gradients(audience).all().values()
+            gate.check_not_borrowed(text, sources, (each.words for each in known if each.origin != "owner"))
             bare = pages.without_links(text)
             stated = any(each.verbatim and words.same(bare, pages.without_links(each.text)) for each in gradients)
             standing = "stated" if stated else "inferred"

@@ -118,7 +118,7 @@ def _header(text: str, path: Path) -> tuple[int, int, int]:
 def _entries(header: str, path: Path, first_line: int) -> dict[str, tuple[Node, Node, Any]]:
     def broken(line: int, cause: str) -> Refusal:
         source = [*header.split("\n"), ""][min(line, header.count("\n"))]
-        if re.search(r"(:|^\s*-)\s+[*@%`&!]", source):
+        if re.search(r"(:|^\s*-)\s+[*@%`&!]", source) and "aliases" not in cause:
             cause = "a value that starts with * @ % ` & or ! needs quotes around it"
         return Refusal("bad_descriptor", f"{path} line {first_line + line}: {cause}.")
 

@@ -66,7 +66,10 @@ class Door:
             raise _not_stored(error) from None
         details = {"sender": message.sender, "quoted": message.quoted, "attachments": stored, "keys": keys}
         details |= {"passive": message.passive, **message.extra}  # type: ignore[dict-item]
-        payload = {"text": message.text} | {name: value for name, value in details.items() if value}
+        # What is in memory must equal what is stored, and half a surrogate pair cannot be stored.
+        payload = {"text": message.text.encode(errors="replace").decode()} | {
+            name: value for name, value in details.items() if value
+        }
         return self.record(message.session, message.type, payload, origin=message.origin, source=message.source)
 
     def record(

@@ -112,7 +112,7 @@ class Shell:
         text = output.decode(errors="replace")
         if "Read-only file system" in text:
             ending += "\n[Only the workspace can be written, with write=true. .git also needs the owner's approval.]"
-        return Outcome(f"{text}\n{ending}".strip("\n"), error=bool(ending))
+        return Outcome(f"{text}\n{ending}" if ending else text, error=bool(ending))
 
     def _folder(self, call: Call) -> tuple[Path, Path]:
         folder, root = folders.locate(call.get("folder") or ".", self._reach, self._store.home, write=True)

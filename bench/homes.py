@@ -1,0 +1,38 @@
+"""Temporary homes for benchmarks, driven through the installed program."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.harness import Cli
+
+
+@contextmanager
+def home(variables: dict[str, str] | None = None) -> Iterator[Cli]:
+    """A fresh home. It may use the machine's way to the model hub, and none of its duoduo settings."""
+    passed = {
+        name: value for name, value in os.environ.items() if not name.startswith(("ALADUO_", "FEISHU_", "TELEGRAM_"))
+    }
+    with tempfile.TemporaryDirectory(prefix="duoduo-") as folder:
+        cli = Cli(Path(folder), {})
+        cli.variables = passed | cli.home.variables() | (variables or {})
+        try:
+            yield cli
+        finally:
+            cli.close()
+            shutil.rmtree(cli.home.sockets, ignore_errors=True)
+
+
+def endpoint() -> dict[str, str]:
+    """The endpoint that the caller exported, if any."""
+    return {
+        name: os.environ[name] for name in ("ALADUO_BASE_URL", "ALADUO_API_KEY", "ALADUO_MODEL") if name in os.environ
+    }
+
+
+def share_models(source: Cli, target: Cli) -> None:
+    (target.home.var / "cache").mkdir(parents=True, exist_ok=True)
+    (target.home.var / "cache" / "models").symlink_to(source.home.var / "cache" / "models")

@@ -1,0 +1,83 @@
+"""A spine of a million events against an empty home, and recall over a million against 100,000."""
+
+import itertools
+import random
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+import psutil
+from tests.harness import MAIN, Cli
+
+from bench.homes import home
+from duoduo.core import Core
+from duoduo.store.events import Event
+from duoduo.testing.clock import FakeClock
+from duoduo.testing.model import ScriptedModel
+
+WORDS = ["".join(parts) for parts in itertools.product([a + b for a in "bdgklmnprtvz" for b in "aiou"], repeat=3)][
+    :50_000
+]
+ZIPF = list(itertools.accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
+
+
+def run(data: Path) -> Iterator[str]:
+    with (
+        ScriptedModel() as model,
+        home(model.variables()) as empty,
+        home(model.variables()) as tenth,
+        home(model.variables()) as full,
+    ):
+        for cli, count in ((empty, 0), (tenth, 100_000), (full, 1_000_000)):
+            fill(cli, count)
+        samples = [[_life(cli) for cli in (empty, full)] for _ in range(5)]
+        for index, label in enumerate(("start to ready", "warm turn", "idle memory")):
+            small, large = (median(pair[side][index] for pair in samples) for side in (0, 1))
+            yield f"{label}: {large / small:.2f} times an empty home"
+        small, large = _query_time(tenth), _query_time(full)
+        yield f"recall: {large / small:.2f} times as long as over 100,000 events"
+
+
+def fill(cli: Cli, count: int) -> None:
+    """A year of exchanges in 200 sessions, written through the door. The measured session is then cleared."""
+    cli("session", "config", "--global", "set", "recall.embeddings=false")
+    clock, chance = FakeClock(), random.Random(7)
+    clock.jump(time.time() - clock.time() - 366 * 86_400)
+    store = Core(cli.home, clock, {}).store
+    for _ in range(count // 2500):
+        drafts = []
+        for seq in range(store.spine.seq + 1, store.spine.seq + 2500, 2):
+            session = MAIN if (number := chance.randrange(200)) == 0 else f"stdio:{number}"
+            said, reply = (" ".join(chance.choices(WORDS, cum_weights=ZIPF, k=12)) for _ in range(2))
+            drafts.append(
+                Event(0, "", "", "channel.message", "owner", "stdio", session, {"text": said, "passive": True})
+            )
+            payload = {"text": reply, "in_reply_to": [f"e{seq}"], "silent": True}
+            drafts.append(Event(0, "", "", "agent.result", "internal", "daemon", session, payload))
+        store.door.record_all(drafts)
+        clock.jump(365 * 86_400 * 2500 / count)
+    store.door.record(MAIN, "session.cleared", {})
+    store.close()
+
+
+def seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def _life(cli: Cli) -> tuple[float, float, int]:
+    ready = seconds(lambda: cli("daemon", "start"))
+    turn = median(seconds(lambda: cli.turn(MAIN, "hi")) for _ in range(30))
+    memory = psutil.Process(cli.json("daemon", "status")["pid"]).memory_info().rss
+    cli("daemon", "stop")
+    return ready, turn, memory
+
+
+def _query_time(cli: Cli) -> float:
+    cli("daemon", "start")
+    cli("recall", "index everything first")
+    chance = random.Random(8)
+    queries = [" ".join(chance.choices(WORDS, cum_weights=ZIPF, k=5)) for _ in range(50)]
+    return seconds(lambda: [cli.client.operate("recall", {"query": query}, print) for query in queries])

@@ -1,0 +1,150 @@
+import json
+import os
+import pty
+import select
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+from tests.harness import PROGRAM
+
+from duoduo.testing.script import Say, call
+
+INV = str(Path(PROGRAM).with_name("inv"))
+HEAVY = ("xllamacpp", "numpy", "onnxruntime", "huggingface_hub", "gguf", "genai_prices", "httpx2", "mcp")
+
+
+def test_init_adds_what_is_missing_and_overwrites_nothing(cli):
+    cli("init")
+    identity, playlist = cli.home.kernel / "CLAUDE.md", cli.home.kernel / "subconscious/playlist.md"
+    identity.write_text("Mine.")
+    playlist.unlink()
+    assert cli.json("init")["added"] == ["subconscious/playlist.md"] and identity.read_text() == "Mine."
+    assert "Start the kernel" in cli("log", program="git", cwd=cli.home.kernel).stdout
+
+
+def test_chat_and_the_daemons_life(cli, model):
+    model.will("one\x1b]0;title\x07")
+    first = cli("chat", "-m", "alpha")
+    assert first.stdout == "one]0;title\n" and "scripted" in first.stderr
+    pid = cli.json("daemon", "status")["pid"]
+    for verb in ("start", "run"):
+        assert f"daemon_running: Process {pid}" in cli("daemon", verb, status=2).stderr
+    assert cli.json("daemon", "restart")["pid"] != pid
+    cli(input="bravo")
+    assert "alpha" in model.requests[-1].text and str(cli.folder) in model.requests[-1].system
+    model.will(Say("no such model", status=404))
+    assert cli("chat", "-m", "x", status=1).stdout == ""
+    assert "message_too_large" in cli("chat", "-m", "-", input="x" * 1_100_000, status=2).stderr
+    assert "serving" in cli("daemon", "logs").stdout
+    cli("daemon", "stop")
+    stored = [
+        json.loads(line) for line in cli("spine", "cat", "--type", "channel.message", "--json").stdout.splitlines()
+    ]
+    assert [event["payload"]["text"] for event in stored] == ["alpha", "bravo", "x"]
+    assert cli.json("daemon", "status")["pid"] is None
+
+
+def test_the_manuals_config_commands(cli):
+    cli("chat", "--session", "desk", "-m", "hi")
+    for line in (
+        "--global set codex.model=m1",
+        "--kind feishu set claude.effort=high",
+        "desk set pi.model=p/m2",
+        "--global profile set exact-id 200000",
+    ):
+        cli("session", "config", *line.split())
+    assert "200000" in cli("session", "config", "--global", "profile", "get", "exact-id").stdout
+    cli("session", "config", "--global", "unset", "codex.model")
+    settings = cli.json("session", "config", "desk", "get")["settings"]
+    assert (settings["pi.model"], settings["codex.model"]["value"]) == ({"value": "p/m2", "layer": "instance"}, None)
+    assert "Compacted" in cli("session", "compact", "desk").stdout
+
+
+def test_operations_are_tasks_in_the_repository_and_in_the_kernel(cli):
+    cli("daemon", "start")
+    for folder in (Path(__file__).parents[2], cli.home.kernel):
+        assert "cadence" in cli("daemon.status", program=INV, cwd=folder).stdout
+        assert cli("tick", "--drain", "--json", program=INV, cwd=folder).stdout == "[]\n"
+        assert cli("recall", "x", "-k", "2", program=INV, cwd=folder).stdout == "Nothing found.\n"
+    assert "stale" in cli("memory.check", "ARGS=--dry-run", program="make", cwd=cli.home.kernel).stdout
+
+
+def test_no_model_library_is_imported_until_it_is_needed(cli):
+    listing = "from duoduo.operations import registry as r; [r.load(g) for g in r.groups()]; import duoduo.cli.chat"
+    for code in (listing, "import duoduo.daemon.__main__"):
+        loaded = cli("-c", f"{code}; import sys; print(*sys.modules)", program=sys.executable).stdout.split()
+        assert not set(HEAVY) & set(loaded)
+    mapped = "".join(part.path for part in psutil.Process(cli.json("daemon", "start")["pid"]).memory_maps())
+    assert not any(name in mapped for name in HEAVY)
+
+
+def test_doctor(cli, model):
+    model.script = lambda request: call("Echo", word=request.user)
+    assert "can call tools" in cli("doctor", status=None).stdout
+    model.window, model.script = 2500, lambda request: "I cannot."
+    (cli.home.kernel / "config/stdio.md").write_text("---\n\nruntim: pi\n---\n")
+    cli.variables["PATH"] = str(cli.folder)
+    failed = "\n".join(line for line in cli("doctor", status=1).stdout.splitlines() if line.startswith("FAIL"))
+    for finding in (
+        "stdio.md line 3",
+        "Did you mean runtime",
+        "window of 2,500",
+        "builtin.capable=false",
+        "bubblewrap",
+    ):
+        assert finding in failed
+
+
+@pytest.fixture
+def terminal(cli):
+    ours, theirs = pty.openpty()
+    started = []
+
+    def converse(*steps):
+        """Wait for each text on the screen, and then type its keys."""
+        variables = cli.variables | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+        started.append(
+            subprocess.Popen(
+                [PROGRAM],
+                env=variables,
+                cwd=cli.folder,
+                stdin=theirs,
+                stdout=theirs,
+                stderr=theirs,
+                start_new_session=True,
+            )
+        )
+        for expected, keys in steps:
+            screen = b""
+            while expected.encode() not in screen:
+                assert select.select([ours], [], [], 30)[0], screen
+                screen += os.read(ours, 65536)
+            os.write(ours, keys.encode())
+        return started[0].wait(30)
+
+    yield converse
+    for process in started:
+        process.kill()
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_the_first_run_asks_once_and_the_chat_streams_and_cancels(cli, model, terminal):
+    cli.variables |= {"OPENAI_API_KEY": "a-key-that-was-not-offered"}
+    for name in model.variables():
+        del cli.variables[name]
+    model.will(Say("streaming", stall_after=2, resume=threading.Event()), "finished")
+    steps = [
+        ("Choice", "1\n"),
+        ("Address", f"{model.url}\n"),
+        ("Model", "scripted\n"),
+        ("OPENAI", "n\n"),
+        ("Key", f"{model.key}\n"),
+    ]
+    steps += [("›", "one\x1b\rtwo\r"), ("streaming", "\x03"), ("Cancelled.", "more\r"), ("context", "\x04")]
+    assert terminal(*steps) == 0
+    assert model.requests[0].user == "one\ntwo" and model.key in cli.home.env_file.read_text()

@@ -1,0 +1,279 @@
+import random
+import threading
+from dataclasses import replace
+
+import pytest
+from tests.harness import MAIN
+from tests.partitions import add_all, edit, gradient, gradients, playing, role, sources
+
+from duoduo.memory import words
+from duoduo.testing.script import call
+
+
+def board_file(duo):
+    return duo.home.kernel / "memory" / "CLAUDE.md"
+
+
+async def test_a_statement_is_saved_at_once_with_its_evidence(duo, model):
+    model.will(replace(call("Skip"), hold=threading.Event()))
+    await duo.send("a long task")
+    await duo.until(lambda: model.requests)
+    message = await duo.send("Remember that my locker code is 4417.")
+    assert (await duo.until(lambda: duo.events("agent.notice")))[0].text == "Saved to memory: my locker code is 4417."
+    assert message in duo.git("log", "-1") and "4417" in duo.git("show", "HEAD:memory/CLAUDE.md")
+    await duo.say("What is my locker code?", "stdio:other")
+    assert "4417" in model.requests[-1].system and "4417" in model.requests[-1].user
+    trace = await duo.op("memory why", text_or_id=["locker"])
+    assert (trace["events"], trace["standing"], len(trace["commits"])) == ([message], "stated", 1)
+    assert message in (await duo.say("/why", "stdio:other")).text
+
+
+async def test_saying_it_again_adds_nothing_and_a_newer_value_wins(duo):
+    for text in (
+        "Remember that my code is 1.",
+        "remember my code is 1",
+        "记住：我的工号是8812",
+        "Remember my code is 2.",
+    ):
+        await duo.say(text)
+    await duo.drain()
+    assert duo.board() == ["my code is 2.", "我的工号是8812"]
+    assert "replaces" in duo.events("agent.notice")[-1].text
+
+
+async def test_a_typed_line_is_valid_however_the_file_is_saved(duo, model):
+    board_file(duo).write_bytes(
+        "\ufeff# Mine\r\n\r\n* Call me Sam\r\nNo bullet here\r\n<!-- a\r\ncomment -->\r\n".encode()
+    )
+    await duo.say("hi")
+    assert "- Call me Sam\n- No bullet here" in model.requests[-1].system
+    duo.model.script = playing()
+    await duo.drain()
+    assert board_file(duo).read_bytes().count(b"-->\r\n") == 3 and duo.git("status", "--porcelain") == ""
+    assert (await duo.op("memory why", text_or_id=["Sam"]))["standing"] == "stated"
+
+
+@pytest.mark.parametrize("how", ["delete", "revert", "forget"])
+async def test_a_removed_line_stays_gone(duo, model, how):
+    message = await duo.send("I take my tea without sugar.")
+    await duo.answer(message)
+    propose = playing(
+        distiller=lambda request: [gradient(message, "tea without sugar", "Tea: no sugar.")], weaver=add_all
+    )
+    model.script = propose
+    await duo.drain()
+    (line,) = duo.core.memory.book.board("owner")
+    if how == "delete":
+        board_file(duo).write_text("# The board\n")
+    elif how == "revert":
+        duo.git("revert", "--no-edit", "HEAD")
+    else:
+        await duo.op("memory forget", line=line.id)
+        assert await duo.op("recall", query="tea sugar") == []
+    await duo.restart()
+    await duo.say("something else")
+    model.script = playing(
+        distiller=lambda request: [gradient(message, "I take my tea", "Unsweetened tea.")], weaver=add_all
+    )
+    await duo.drain()
+    assert duo.board() == [] and "retracted_source" in duo.events("agent.tool_result")[-2].text
+    await duo.say("Remember that I take my tea without sugar.")
+    assert len(duo.board()) == 1
+
+
+async def test_reverting_a_rewrite_brings_back_the_old_line_with_its_evidence(duo):
+    first = await duo.send("Remember that my code is 1.")
+    await duo.answer(first)
+    await duo.say("Remember that my code is 2.")
+    duo.git("revert", "--no-edit", "HEAD")
+    duo.model.script = playing()
+    await duo.drain()
+    assert duo.board() == ["my code is 1."] and (await duo.op("memory why", text_or_id=["code"]))["events"] == [first]
+
+
+async def test_an_edit_made_during_a_weave_survives(duo, model):
+    await duo.say("Remember that I drink tea.")
+    message = await duo.send("These days I drink coffee, and I cycle to work.")
+    await duo.answer(message)
+    (line,) = duo.core.memory.book.board("owner")
+
+    def weave(request):
+        board_file(duo).write_text(
+            board_file(duo).read_text().replace("drink tea", "drink mate") + "- typed meanwhile\n"
+        )
+        wrong, new = gradients(request)
+        return [edit("rewrite", [wrong], line=line.id, text="I drink coffee."), edit("add", [new])]
+
+    proposals = [
+        gradient(message, "I drink coffee", direction="wrong", line=line.id),
+        gradient(message, "I cycle to work"),
+    ]
+    model.script = playing(distiller=lambda request: proposals, weaver=weave)
+    await duo.drain()
+    assert duo.board() == ["I drink mate.", "typed meanwhile", "I cycle to work"]
+
+
+async def test_the_budget_refuses_a_model_and_shelves_a_stated_line(duo, model):
+    duo.configure({"board.lines": 2})
+    for fact in ("the attic key is under the mat", "my cat is Miso", "my car is blue"):
+        await duo.say(f"Remember that {fact}.", "stdio:facts")
+    assert duo.board() == ["my cat is Miso.", "my car is blue."]
+    assert "shelf.md" in [hit["ref"] for hit in await duo.op("recall", query="attic key")]
+    message = await duo.send("I cycle to work.")
+    await duo.answer(message)
+    before = board_file(duo).read_bytes()
+    model.script = playing(distiller=lambda request: [gradient(message, "I cycle to work")], weaver=add_all)
+    await duo.drain()
+    assert board_file(duo).read_bytes() == before and "over_budget" in duo.events("agent.tool_result")[-2].text
+
+
+async def test_removals_are_capped_for_each_run(duo, model):
+    for name in "abcde":
+        await duo.say(f"/remember project {name * 3} is active")
+    message = await duo.send("All those projects have ended.")
+    await duo.answer(message)
+    lines = [line.id for line in duo.core.memory.book.board("owner")]
+    model.script = playing(
+        distiller=lambda request: [
+            gradient(message, "projects have ended", direction="wrong", line=line) for line in lines
+        ],
+        weaver=lambda request: [edit("retire", gradients(request), line=line) for line in lines],
+    )
+    await duo.drain()
+    assert len(duo.board()) == 2
+    await duo.say("/undo")
+    assert len(duo.board()) == 5
+
+
+async def test_a_group_learns_for_itself_and_the_owner_teaches_both(duo, model):
+    guest = duo.admit("We meet on Tuesdays.", "room:a", "guest", sender="Anna")
+    await duo.answer(guest)
+    await duo.answer(duo.admit("Remember that the van is red.", "room:a", "owner"))
+    model.script = playing(
+        distiller=lambda request: [gradient(guest, "We meet on Tuesdays.")] * (guest in sources(request)),
+        weaver=add_all,
+    )
+    await duo.drain()
+    assert duo.board() == ["the van is red."]
+    assert duo.board("room:a") == ["the van is red.", 'Unconfirmed, from Anna (guest): "We meet on Tuesdays."']
+    assert sum("Tuesdays" in each.text for each in model.requests if role(each) == "distiller") == 1
+    claim = duo.core.memory.book.board("room:a")[1]
+    assert (await duo.op("memory confirm", line=claim.id))["text"] == "We meet on Tuesdays."
+
+
+async def test_without_a_model_candidates_need_repetition_or_confirmation(duo, model):
+    duo.configure({"builtin.capable": False})
+    for text in ("I prefer aisle seats.", "我不吃香菜。"):
+        await duo.say(text)
+    await duo.drain()
+    assert duo.board() == []
+    await duo.say("I prefer aisle seats")
+    await duo.drain()
+    (waiting,) = (await duo.op("memory report"))["candidates"]
+    await duo.op("memory confirm", line=waiting["id"])
+    assert duo.board() == ["I prefer aisle seats", "我不吃香菜。"] and len(model.requests) == 3
+
+
+async def test_activation_is_counted_in_days_of_work(duo, model):
+    (dossier := duo.home.kernel / "memory/entities/anna.md").parent.mkdir()
+    dossier.write_text("- Anna likes tulips\n")
+    board_file(duo).write_text("- Anna is my sister [[entities/anna]]\n- The boiler is serviced in May\n")
+    await duo.op("memory check")
+    duo.clock.jump(30 * 86_400)
+    await duo.say("hello")
+    duo.clock.jump(30 * 86_400)
+    model.will(call("Read", path=str(dossier)))
+    await duo.say("What shall I buy for Anna?")
+    report = await duo.op("memory report")
+    assert [(row["recalls"], row["reads"], row["idle_days"]) for row in report["lines"]] == [(1, 1, 0), (0, 0, 2)]
+    assert duo.events("agent.tool_result")[0].origin == "internal"
+
+
+async def test_lints_name_each_gap_once_and_a_dry_run_posts_nothing(duo, model):
+    entities = duo.home.kernel / "memory" / "entities"
+    entities.mkdir()
+    (entities / "anna.md").write_text("".join(f"- fact {n}\n" for n in range(61)))
+    (entities / "anna-smith.md").write_text("- a fact\n")
+    board_file(duo).write_text("- see [[entities/nobody]]\n" + "".join(f"- line {n}\n" for n in range(60)))
+    await duo.say("hello")
+    before = duo.store.spine.seq, board_file(duo).read_bytes()
+    found = {gap["lint"] for gap in await duo.op("memory check", dry_run=True)}
+    assert found == {"undistilled", "dead-link", "over-budget", "oversized", "orphan", "drift", "uncommitted"}
+    assert (
+        not list(duo.home.kernel.rglob("*.pending")) and (duo.store.spine.seq, board_file(duo).read_bytes()) == before
+    )
+    for _ in range(2):
+        await duo.op("memory check")
+        assert len(list(duo.home.kernel.rglob("*.pending"))) == 8
+    model.script = playing()
+    await duo.drain()
+    assert len(duo.board()) == 60 and await duo.drain() == []
+
+
+async def test_dossiers_lessons_and_grooves(duo, model):
+    await duo.say("Remember that recipes should list ingredients first.")
+    (line,) = duo.core.memory.book.board("owner")
+    (duo.home.workspace / "card").write_text("Anna works at the harbour.")
+    model.will(call("Read", path="card"))
+    said = [await duo.send("No, use grams, not cups.")]
+    await duo.answer(said[0])
+    for _ in range(3):
+        said.append((await duo.say("Perfect, that layout works.")).payload["in_reply_to"][0])
+    proposals = [
+        gradient(duo.events("agent.tool_result")[0].id, "Anna works at the harbour.", about="Anna"),
+        gradient(said[0], "No, use grams, not cups.", "In recipes, use grams."),
+        *(gradient(event, "that layout works", "Ingredients first.", "helped", line=line.id) for event in said[1:]),
+    ]
+    model.script = playing(
+        distiller=lambda request: proposals,
+        weaver=lambda request: [edit("add", [name], path="entities/anna.md") for name in gradients(request)[:1]],
+        tracker=lambda request: [
+            edit("add", gradients(request)[:1], path="topics/lesson-recipes.md"),
+            edit("add", gradients(request)[1:2], path="topics/groove-once.md"),
+            edit("add", gradients(request)[1:], path="topics/groove-recipes.md"),
+        ],
+    )
+    await duo.drain()
+    book = duo.core.memory.book
+    assert {each.page: each.text for each in book.lines("owner") if each.id != line.id} == {
+        "entities/anna.md": 'Unconfirmed, from Read (task): "Anna works at the harbour."',
+        "topics/lesson-recipes.md": "In recipes, use grams.",
+        "topics/groove-recipes.md": "Ingredients first.",
+    }
+    await duo.say("Give me two recipes", "stdio:new")
+    assert "use grams" in model.requests[-1].user
+
+
+async def test_a_simulated_year_stays_within_budget_and_traceable(duo, model):
+    chance, things = (
+        random.Random(5),
+        [a + b for a in ("ba", "ko", "mi", "su", "te") for b in ("lan", "rop", "vik", "dun")],
+    )
+    duo.configure({"board.lines": 12, "board.tokens": 200})
+
+    def distil(request):
+        return [gradient(event, text, f"Mind {text}") for event, text in sources(request).items() if "matters" in text]
+
+    model.script = playing(distiller=distil, weaver=add_all)
+    book = duo.core.memory.book
+    for day in range(365):
+        duo.clock.jump(86_400)
+        thing, roll = chance.choice(things), chance.random()
+        if roll < 0.5:
+            texts = [
+                f"Remember that my {thing} code is {day}.",
+                f"{thing} matters on day {day}",
+                f"my {thing} code?",
+                "/undo",
+            ]
+            await duo.answer(duo.admit(chance.choices(texts, [4, 2, 3, 1])[0], MAIN, "owner"))
+        elif roll < 0.55 and duo.board():
+            await duo.op("memory forget", line=chance.choice(book.board("owner")).id)
+        if day % 5 == 0:
+            await duo.core.subconscious.drain()
+        assert len(duo.board()) <= 12 and words.tokens("".join(duo.board())) <= 200
+    assert len(book.lines("owner")) > 12
+    for line in book.board("owner"):
+        trace = await duo.op("memory why", text_or_id=[line.id])
+        cited = [item for each in trace["gradients"] for item in each["evidence"]]
+        assert trace["commits"] and cited and all(i["quote"] in duo.store.spine.require(i["event"]).text for i in cited)
