@@ -1,4 +1,4 @@
-"""A correction, a tick, and the same trap in a new session, beside a control. Export ALADUO_BASE_URL to pick the model."""
+"""A correction, a tick, and the same trap in a new session, beside a control. ALADUO_BASE_URL picks the model."""
 
 import re
 from collections.abc import Iterator

@@ -19,7 +19,8 @@ def run(data: Path) -> Iterator[str]:
     for label, embeddings in (("FTS5 alone", "false"), ("with MiniLM", "true")):
         scores = [_scores(sample, embeddings) for sample in samples]
         every, unseen = ([score for each in part for score in each] for part in (scores, scores[TUNED_ON:]))
-        yield f"{label}: {100 * fmean(every):.1f} on {len(every)} questions; {100 * fmean(unseen):.1f} on the {len(unseen)} held out"
+        held_out = f"{100 * fmean(unseen):.1f} on the {len(unseen)} held out"
+        yield f"{label}: {100 * fmean(every):.1f} on {len(every)} questions; {held_out}"
 
 
 def turns(sample: dict[str, Any]) -> Iterator[dict[str, str]]:

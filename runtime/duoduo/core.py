@@ -83,6 +83,7 @@ class Core:
             self.spending.problems,
             self.mcp.problems,
         ]
+        self.reports: dict[str, Callable[[], object]] = {}  # Further sections of `daemon status`, by name.
         store.journal.catch_up()
 
     def start(self) -> None:

@@ -277,3 +277,12 @@ async def test_a_simulated_year_stays_within_budget_and_traceable(duo, model):
         trace = await duo.op("memory why", text_or_id=[line.id])
         cited = [item for each in trace["gradients"] for item in each["evidence"]]
         assert trace["commits"] and cited and all(i["quote"] in duo.store.spine.require(i["event"]).text for i in cited)
+
+
+async def test_a_kill_in_mid_commit_does_not_block_git_and_the_owners_lock_is_respected(duo):
+    (lock := duo.home.kernel / ".git" / "index.lock").touch()
+    await duo.say("Remember that my code is 1.")
+    assert duo.board() and lock.exists() and "Could not commit" in (await duo.op("daemon status"))["problems"][0]
+    lock.with_name("duoduo-writing").touch()
+    await duo.say("Remember that my cat is Miso.")
+    assert duo.git("status", "--porcelain") == ""

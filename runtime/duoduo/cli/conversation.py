@@ -2,6 +2,7 @@
 
 import base64
 import os
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -37,11 +38,12 @@ class Conversation:
 
     def exchange(self, text: str, files: Sequence[Path] = ()) -> Iterator[tuple[Event, bool]]:
         """Each event up to the answer, and whether it is that answer. A restart in between loses nothing."""
-        message_id, seen = os.urandom(8).hex(), set[str]()
+        message_id, seen, start = os.urandom(8).hex(), set[str](), {"unread": "1"}
         for _ in range(RECONNECTS):
             dispatch.ensure_daemon(self.home)
-            with suppress(DaemonDown), closing(self.client.events(session=self.key, unread="1")) as stream:
+            with suppress(DaemonDown), closing(self.client.events(session=self.key, **start)) as stream:
                 sent = self.send(text, files, message_id)
+                start = {"after": sent}
                 for event in stream:
                     final = event["type"] in ANSWERS and sent in event["payload"]["in_reply_to"]
                     if event["id"] not in seen:
@@ -65,8 +67,6 @@ class Conversation:
 
     def _comes_back(self) -> bool:
         """Wait for a restart. A daemon that the owner stopped is not started again behind their back."""
-        import time
-
         deadline = time.monotonic() + 15
         while not self.client.is_up() and time.monotonic() < deadline:
             time.sleep(0.1)

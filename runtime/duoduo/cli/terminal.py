@@ -8,6 +8,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from markdown_it import MarkdownIt
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.formatted_text import ANSI, AnyFormattedText
@@ -113,7 +114,7 @@ class Terminal:
                 self._print(Text(f"\n{event['source']} › {text}", style="cyan"))
         elif kind == "agent.step":
             self._draft = ""
-            self._print(Markdown(text, hyperlinks=False) if text.strip() else None)
+            self._print(_markdown(text) if text.strip() else None)
         elif kind == "agent.tool_use":
             self._print(
                 Text(
@@ -129,12 +130,12 @@ class Terminal:
             self._draft = self._draft if "command" in payload else ""
             self._unanswered -= set(payload["in_reply_to"])
             failed = Text(f"{payload.get('code')}: {text}", style="red")
-            self._print(Markdown(text, hyperlinks=False) if kind == "agent.result" else failed)
+            self._print(_markdown(text) if kind == "agent.result" else failed)
             trailer = "\n".join([*map(str, self._conversation.attachments(event)), payload.get("footer", "")]).strip()
             self._print(Text(printable(trailer), style="dim") if trailer else None)
 
     def _above_input(self) -> AnyFormattedText:
-        rows = self._render(Markdown(self._draft[-4000:], hyperlinks=False)).splitlines() if self._draft else []
+        rows = self._render(_markdown(self._draft[-4000:])).splitlines() if self._draft else []
         state = "the daemon is away" if self._away else "working…" if self._unanswered else ""
         rows = [*rows[-max(3, self._console.height - 6) :], f"\x1b[2m{state}\x1b[0m"]
         return ANSI("\n".join([*rows, "\x1b[1;36m› \x1b[0m"]))
@@ -147,6 +148,13 @@ class Terminal:
     def _print(self, renderable: RenderableType | None) -> None:
         if renderable is not None:
             print(self._render(renderable), end="", flush=True)
+
+
+def _markdown(text: str) -> Markdown:
+    """Links show their address, and `List<int>` is text, not a tag to be dropped."""
+    rendered = Markdown("", hyperlinks=False)
+    rendered.parsed = MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"]).parse(text)
+    return rendered
 
 
 def _gist(arguments: str) -> str:

@@ -1,5 +1,6 @@
 """The search index over what was said: SQLite FTS5, built from the spine, and safe to delete."""
 
+import functools
 import hashlib
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -52,6 +53,7 @@ def searchable(event: Event) -> str:
     return f"{event.text}\n> {quoted}" if quoted else event.text
 
 
+@functools.lru_cache(maxsize=1024)
 def date_terms(day: str) -> list[str]:
     year, month, date = day.split("-")
     return [year, *words.terms(_MONTHS.split()[int(month) - 1]), str(int(month)), month, str(int(date)), date]

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 MAX_RESULTS = 200
 MAX_TERMS = 64
 CANDIDATES = 200
-MEANING_SHARE = 0.6
 NEAR_IN_MEANING = 0.3  # The least cosine similarity at which a turn with none of the words is worth showing.
 
 
@@ -92,7 +91,7 @@ class Recall:
             ranked: list[tuple[float, Turn | Hit]] = [*self._rank(opened, query, frequencies, audiences, limit)]
             for line, hit in notes:
                 if score := ranking.alone(words.terms(f"{line.page[:-3]} {line.text}"), frequencies, opened.size() + 1):
-                    ranked.append((score * ranking.NAMED_SPEAKER, hit))
+                    ranked.append((score, hit))
         hits: dict[str, Hit] = {}
         for _, found in sorted(ranked, key=lambda pair: -pair[0]):
             if isinstance(found, Hit):
@@ -108,25 +107,27 @@ class Recall:
         self, opened: Index, query: str, frequencies: dict[str, int], audiences: Sequence[str], limit: int
     ) -> list[tuple[float, Turn]]:
         ids = opened.matching(frequencies, audiences, max(CANDIDATES, 2 * limit))
-        passage, near = functools.partial(self._passage, opened), set()
+        passage, near, meaning = functools.partial(self._passage, opened), set[int](), dict[int, float]()
         if model := opened.size() and self._model():
-            asked = model.embed(query)
-            recent = model.similarities(opened, asked, model.recent(opened), passage)
-            near = {row for row in heapq.nlargest(50, recent, key=recent.__getitem__) if recent[row] >= NEAR_IN_MEANING}
+            asked = model.embed(ranking.without_speakers(query, opened.around(ids, 0)))
+            meaning = model.similarities(opened, asked, model.recent(opened), passage)
+            near = {
+                row for row in heapq.nlargest(100, meaning, key=meaning.__getitem__) if meaning[row] >= NEAR_IN_MEANING
+            }
         retracted = self._store.boxes.retracted()
         turns = {
             turn.id: turn
-            for turn in reversed(opened.around([*ids, *near], 2))  # Among equals, the newer turn comes first.
+            for turn in sorted(opened.around([*ids, *near], 2), key=lambda turn: -turn.id)  # The newer wins a tie.
             if (EVERYONE in audiences or turn.audience in audiences) and turn.seq not in retracted
         }
         scores = ranking.lexical(list(turns.values()), frequencies, opened.size())
         scores = {row: score for row, score in scores.items() if score > 0 or row in near}
         if model:
-            best = heapq.nlargest(max(100, limit), scores, key=scores.__getitem__)
-            meaning = {row: recent[row] for row in scores if row in recent}
-            meaning |= model.similarities(opened, asked, [row for row in best if row not in recent], passage)
-            scores = ranking.fused(scores, meaning, MEANING_SHARE)
-        return [(score, turns[row]) for row, score in scores.items()]
+            older = [row for row in heapq.nlargest(50, scores, key=scores.__getitem__) if row not in meaning]
+            meaning |= model.similarities(opened, asked, older, passage)
+        return [
+            (score, turns[row]) for row, score in ranking.combined(query, [*turns.values()], scores, meaning).items()
+        ]
 
     def _passage(self, opened: Index, row: int) -> str:
         (turn,) = opened.around([row], 0)

@@ -100,6 +100,7 @@ def status(context: Context) -> dict[str, Any]:
         "subconscious": loop,
         "sessions": list_sessions(context),
         "approvals": len(core.approvals.pending()),
+        **{name: report() for name, report in core.reports.items()},
         "problems": core.problems(),
     }
 

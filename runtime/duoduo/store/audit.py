@@ -31,6 +31,7 @@ class Audit:
         self._kernel = kernel
         self._environment = environment
         self._clock = clock
+        self._writing = kernel / ".git" / "duoduo-writing"
 
     def commit(self, message: str, author: str, only: set[Path] | None = None, *, dry_run: bool = False) -> bool:
         """Commit what changed, or only the given files. Returns whether there was anything to commit."""
@@ -38,6 +39,7 @@ class Audit:
 
         try:
             repository = self._open()
+            self._clear_own_locks()
             if repository.state() != pygit2.enums.RepositoryState.NONE:
                 raise pygit2.GitError("a merge, revert or rebase is in progress")
             index, mask = repository.index, Mask(self._environment)
@@ -51,6 +53,7 @@ class Audit:
                 return False
             if dry_run:
                 return True
+            self._writing.touch()
             index.write()
             signature = pygit2.Signature(author, "duoduo@localhost", int(self._clock.time()), 0)
             ids = [parent.id for parent in parents]
@@ -60,6 +63,8 @@ class Audit:
             raise Failure(
                 "git_failed", f"Could not commit in {self._kernel}: {error}. The next tick retries."
             ) from None
+        finally:
+            self._writing.unlink(missing_ok=True)
 
     def log(self, under: str = "", mentioning: str = "") -> Iterator[Commit]:
         """Commits from newest to oldest whose changes lie under a path and contain a text."""
@@ -83,6 +88,12 @@ class Audit:
             if (blob := commit.tree[name]).id != last:
                 last = blob.id
                 yield blob.read_raw()
+
+    def _clear_own_locks(self) -> None:
+        """A kill in mid-commit leaves lock files that would block Git for ever. The marker shows that they are ours."""
+        if self._writing.exists():
+            for lock in [self._writing.with_name("index.lock"), *self._writing.parent.glob("refs/heads/*.lock")]:
+                lock.unlink(missing_ok=True)
 
     def _walk(self) -> Iterator["pygit2.Commit"]:
         import pygit2

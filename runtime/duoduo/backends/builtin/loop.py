@@ -37,6 +37,8 @@ class Builtin:
         server = self.servers.select(turn.setup.settings)
         if not server.endpoint and server.model.name == STARTER and not turn.setup.settings["builtin.local_model"]:
             self._store.door.notice(turn.setup.reach.session, STARTER_LIMITS, once="starter")
+        if not server.endpoint and not server.model.capable and self._only_remembering(turn):
+            return Reply("Noted.")  # The starter would answer that it cannot remember anything.
         correction: list[Message] = []
         while True:
             answer = await self._ask(turn, server, correction)
@@ -70,6 +72,13 @@ class Builtin:
 
     async def close(self) -> None:
         await self.servers.close()
+
+    def _only_remembering(self, turn: Turn) -> bool:
+        said = [message for shown in turn.history.live()[:1] for message in turn.history.said(shown)]
+        return bool(said) and all(
+            self._store.door.noticed(f"remember {message.id}") and len(words.sentences(message.text)) == 1
+            for message in said
+        )
 
     async def _ask(self, turn: Turn, server: Server, correction: list[Message]) -> Answer:
         adaptations = 0
