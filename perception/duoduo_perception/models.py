@@ -1,0 +1,61 @@
+"""Where the model files live, and whether each is whole."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from duoduo_perception.fault import Fault
+
+PACKAGES = ("onnxruntime", "piper", "pywhispercpp", "soundfile", "soxr", "websockets")
+SIZES = ("tiny", "base", "small", "medium")
+VOICES = {"en": "en_US-ljspeech-medium", "zh": "zh_CN-huayan-medium"}
+VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
+INSTALL = "Run `duoduo channel ambient install`."
+
+
+class Models:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        home = Path(variables.get("ALADUO_HOME") or "~/.duoduo").expanduser()
+        self.folder = home / "var" / "cache" / "perception"
+        self.presence = self.folder / "silero.onnx"
+        self.voiceprints = self.folder / "resemblyzer.npz"
+        chosen = variables.get("ALADUO_WHISPER_MODEL") or "base"
+        self.size = chosen if chosen in SIZES else None  # Anything else is the path of the owner's own ggml file.
+        self.whisper = self.folder / f"whisper-{chosen}.bin" if self.size else Path(chosen).expanduser()
+
+    def voice(self, name: str) -> Path:
+        if not VOICE_NAME.fullmatch(name):
+            raise Fault("unknown_voice", f"{name[:80]!r} is not the name of a Piper voice, such as {VOICES['en']}.")
+        return self.folder / f"{name}.onnx"
+
+
+def require_packages() -> None:
+    if missing := [name for name in PACKAGES if not find_spec(name)]:
+        raise Fault("extra_missing", f"{missing[0]} is not installed. Install duoduo with its `ambient` extra.")
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def seal(finished: Path, target: Path) -> None:
+    """The checksum is in place before the model, so a model of ours is never without one."""
+    _seal_of(target).write_text(json.dumps({"v": 1, "sha256": checksum(finished)}))
+    finished.replace(target)
+
+
+def verify(path: Path) -> Path:
+    """whisper.cpp loads a truncated file and crashes later. A file that the owner supplies has no checksum."""
+    if not path.is_file():
+        raise Fault("model_missing", f"{path} is missing. {INSTALL}")
+    if _seal_of(path).exists() and checksum(path).encode() not in _seal_of(path).read_bytes():
+        raise Fault("model_damaged", f"{path} is truncated or damaged. {INSTALL}")
+    return path
+
+
+def _seal_of(path: Path) -> Path:
+    return path.with_name(path.name + ".seal")
