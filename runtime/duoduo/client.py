@@ -44,6 +44,10 @@ class Client:
     def acknowledge(self, event: dict[str, Any]) -> None:
         self.request("POST", "/v1/acks", {"session": event["session_key"], "events": [event["id"]]})
 
+    def attachment(self, session: str, file: str) -> bytes:
+        with closing(self._open("GET", f"/v1/attachments?{urlencode({'session': session, 'file': file})}")) as stream:
+            return stream.read()
+
     def events(self, **query: str) -> "Stream":
         """The subscription is in place when this returns."""
         return self._open("GET", f"/v1/events?{urlencode(query)}")
@@ -95,6 +99,12 @@ class Stream:
     def __init__(self, connection: http.client.HTTPConnection, response: http.client.HTTPResponse) -> None:
         self._connection = connection
         self._response = response
+
+    def read(self) -> bytes:
+        try:
+            return self._response.read()
+        except (OSError, http.client.HTTPException):
+            raise DaemonDown(reached=True) from None
 
     def lines(self) -> Iterator[bytes]:
         try:

@@ -17,10 +17,12 @@ from starlette.routing import Route
 
 from duoduo.core import Core
 from duoduo.daemon.feed import Feed
+from duoduo.gateways.supervisor import Supervisor
 from duoduo.home import kind_of
 from duoduo.operations import dispatch, registry
 from duoduo.operations.registry import Caller, Context
 from duoduo.refusal import Failure, Refusal
+from duoduo.sessions.commands import recognised
 from duoduo.store import events
 from duoduo.store.door import Message
 from duoduo.store.events import Origin, seq_of
@@ -41,8 +43,8 @@ _FIELDS: dict[str, Any] = {
 _FIELDS |= {"attachments": list, "workspace": str, "shared": bool, "passive": bool, "local_only": bool, "meta": dict}
 
 
-def application(core: Core) -> Starlette:
-    api = Api(core)
+def application(core: Core, supervisor: Supervisor | None = None) -> Starlette:
+    api = Api(core, supervisor)
     routes = [
         Route("/v1/messages", api.post_message, methods=["POST"]),
         Route("/v1/events", api.follow),
@@ -56,8 +58,9 @@ def application(core: Core) -> Starlette:
 
 
 class Api:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, supervisor: Supervisor | None = None) -> None:
         self._core = core
+        self._supervisor = supervisor
         self._store = core.store
 
     async def post_message(self, request: Request) -> Response:
@@ -87,6 +90,8 @@ class Api:
             passive=body.get("passive", False),
             extra={name: body[name] for name in ("local_only", "meta") if name in body},
         )
+        if caller.role == "channel":
+            self._check_decision(message)
         return JSONResponse({"event_id": self._core.submit(message).id}, 202)
 
     async def follow(self, request: Request) -> Response:
@@ -128,7 +133,7 @@ class Api:
         return StreamingResponse(self._lines(request, operation, arguments), media_type="application/x-ndjson")
 
     async def _result(self, request: Request, name: str, arguments: dict[str, Any]) -> Response:
-        context = Context(self._store.home, request.state.caller, lambda kind, value: None, self._core)
+        context = self._context(request, lambda kind, value: None)
         return JSONResponse(self._store.door.mask()(await dispatch.perform(context, registry.find(name), arguments)))
 
     async def _lines(
@@ -142,7 +147,7 @@ class Api:
         def line(kind: str, value: Any) -> str:
             return json.dumps({kind: mask(value)}) + "\n"
 
-        mask, context = self._store.door.mask(), Context(self._store.home, request.state.caller, report, self._core)
+        mask, context = self._store.door.mask(), self._context(request, report)
         task = asyncio.create_task(dispatch.perform(context, operation, arguments))
         task.add_done_callback(lambda _: reports.put_nowait(None))
         try:
@@ -156,6 +161,20 @@ class Api:
             yield line("error", as_failure(error).to_json())
         finally:
             task.cancel()
+
+    def _context(self, request: Request, report: registry.Report) -> Context:
+        return Context(self._store.home, request.state.caller, report, self._core, self._supervisor)
+
+    def _check_decision(self, message: Message) -> None:
+        """A channel decides only its own sessions' approvals, and a conversation that others read only its own."""
+        if message.origin != "owner" or recognised(message).extra.get("command") not in ("allow", "deny"):
+            return
+        session = self._store.roster.get(message.session)
+        shared = message.shared or bool(session and session.shared)
+        for request in self._core.approvals.pending():
+            near = request.session_key == message.session if shared else kind_of(request.session_key) == message.source
+            if not near and request.id in message.text.lower().split():
+                raise Refusal("out_of_scope", "That approval belongs to another conversation. Answer it there.")
 
     def _set_workspace(self, session: str, given: str) -> None:
         try:

@@ -12,6 +12,7 @@ from duoduo.clock import Clock
 from duoduo.core import Core
 from duoduo.daemon.api import application
 from duoduo.daemon.sockets import Sockets
+from duoduo.gateways.supervisor import Supervisor
 from duoduo.home import Home
 from duoduo.operations.registry import Caller
 
@@ -23,7 +24,10 @@ SETTLE_SECONDS = 0.3
 class Daemon:
     def __init__(self, home: Home, clock: Clock, process: Mapping[str, str] = os.environ) -> None:
         self.core = Core(home, clock, process)
-        self.sockets = Sockets(home, application(self.core))
+        self.supervisor: Supervisor = Supervisor(self.core.store, lambda entry: self.sockets.for_channel(entry))
+        self.sockets: Sockets = Sockets(home, application(self.core, self.supervisor))
+        self.core.reports["channels"] = self.supervisor.report
+        self.core.monitors.append(self.supervisor.problems)
         self.core.sockets = self.sockets.for_session
         self._home = home
         self._clock = clock
@@ -36,6 +40,8 @@ class Daemon:
             stack.push_async_callback(core.close)
             core.subconscious.interval()  # A bad cadence is refused now, not at the first tick.
             core.start()
+            stack.push_async_callback(self.supervisor.close)
+            await self.supervisor.resume()
             await stack.enter_async_context(self.sockets.listening(self._home.socket, Caller()))
             stack.enter_context(watching(self._home.var / "inbox", self._dropped.set))
             for loop in (self._collect, self._rescan, self._tick):

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 import uvicorn
@@ -11,7 +11,9 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
+from duoduo.channel import Entry, socket_of
 from duoduo.home import Home
+from duoduo.operations.channel import HOST_OPERATIONS
 from duoduo.operations.registry import Caller
 from duoduo.tool import Reach
 
@@ -34,6 +36,13 @@ class Sockets:
         path = self._home.sockets / f"s-{os.urandom(6).hex()}.sock"
         async with self.listening(path, Caller("session", reach.session, reach, origins=())):
             yield path
+
+    def for_channel(self, entry: Entry) -> AbstractAsyncContextManager[Path]:
+        """Whatever a channel declares, it never speaks as the kernel and decides approvals only by a message."""
+        origins = tuple(origin for origin in entry.channel.origins if origin in ("owner", "assistant", "guest", "task"))
+        declared = (name for name in entry.channel.operations if name not in ("approvals allow", "approvals deny"))
+        caller = Caller("channel", entry.kind, origins=origins, operations=(*HOST_OPERATIONS, *declared))
+        return self.listening(socket_of(self._home, entry.kind), caller)
 
 
 def configuration(app: ASGIApp) -> uvicorn.Config:

@@ -74,6 +74,7 @@ def _show_status(status: dict[str, Any]) -> str:
         ("round", f"{loop['round']}, {loop['position']} of {len(loop['partitions'])}; {loop['running'] or 'resting'}"),
         ("pending", pending),
         ("approvals", status["approvals"]),
+        ("channels", [f"{each['kind']} {each['state']}" for each in status.get("channels", ())]),
     ]
     sessions = layout.table("key", "working", "waiting", "unread", "last_read", "subscribers", empty="No sessions yet.")
     return "\n\n".join(

@@ -14,6 +14,7 @@ from duoduo.refusal import Refusal, unknown
 
 if TYPE_CHECKING:
     from duoduo.core import Core
+    from duoduo.gateways.supervisor import Supervisor
     from duoduo.tool import Reach
 
 # caller: in the calling process. core: in the daemon, or in the calling process if none runs. daemon: starts one.
@@ -46,6 +47,7 @@ class Context(NamedTuple):
     caller: Caller
     report: Report
     opened: "Core | None" = None
+    supervisor: "Supervisor | None" = None  # Only in the daemon.
 
     @property
     def core(self) -> "Core":
@@ -80,6 +82,7 @@ class Operation(NamedTuple):
     inside: bool  # A session's shell may call it.
     when_down: Callable[[Context], Any] | None  # Answers in place of a daemon that is not running.
     failed: Callable[[Any], bool]
+    hidden: bool = False  # For programs on the socket; it is no command or task.
 
     @property
     def help(self) -> str:
@@ -91,8 +94,10 @@ class Operation(NamedTuple):
             kind, option = parameter.annotation, Option("")
             if typing.get_origin(kind) is typing.Annotated:
                 kind, option = typing.get_args(kind)
+                option = Option(option) if isinstance(option, str) else option
             if isinstance(kind, types.UnionType):
                 kind = typing.get_args(kind)[0]
+            kind = typing.get_origin(kind) or kind
             forms: dict[Any, Any] = {parameter.VAR_POSITIONAL: "arguments", parameter.KEYWORD_ONLY: "option"}
             found.append(
                 Parameter(parameter.name, kind, forms.get(parameter.kind, "argument"), parameter.default, option)
@@ -132,9 +137,10 @@ def operation(
     inside: bool = False,
     when_down: Callable[[Context], Any] | None = None,
     failed: Callable[[Any], bool] = lambda result: False,
+    hidden: bool = False,
 ) -> Callable[[Function], Function]:
     def define(function: Function) -> Function:
-        _defined[name] = Operation(name, function, where, show, inside, when_down, failed)
+        _defined[name] = Operation(name, function, where, show, inside, when_down, failed, hidden)
         return function
 
     return define
@@ -145,17 +151,17 @@ def groups() -> list[str]:
     return sorted(name.rstrip("_") for name in modules if name not in _NOT_GROUPS)
 
 
-def load(group: str) -> dict[str, Operation]:
+def load(group: str, *, hidden: bool = False) -> dict[str, Operation]:
     """The operations whose first word is this."""
     import keyword
 
     if group in groups():
         importlib.import_module(f"duoduo.operations.{group}{'_' * keyword.iskeyword(group)}")
-    return {name: defined for name, defined in _defined.items() if name.split()[0] == group}
+    return {name: each for name, each in _defined.items() if name.split()[0] == group and (hidden or not each.hidden)}
 
 
 def find(name: str) -> Operation:
-    if name not in (known := load(name.partition(" ")[0])):
+    if name not in (known := load(name.partition(" ")[0], hidden=True)):
         raise unknown("unknown_operation", "operation", name, known or groups())
     return known[name]
 

@@ -1,13 +1,16 @@
 """Every setting that a descriptor may hold, with its type and default."""
 
+import functools
 import ipaddress
 import math
 import re
-from collections.abc import Callable
+from collections import ChainMap, UserDict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from duoduo import channel
 from duoduo.refusal import Refusal, unknown
 
 RUNTIMES = ("builtin", "claude", "codex", "grok", "pi")
@@ -107,7 +110,7 @@ def _pairs(value: Any) -> dict[str, str]:
     return {text(name): text(item) for name, item in value.items()}
 
 
-KEYS: dict[str, Key] = {
+_OWN: dict[str, Key] = {
     "runtime": Key(choice(*RUNTIMES), "builtin"),
     **{f"{runtime}.model": Key(text, harmless=True) for runtime in RUNTIMES},
     **{f"{runtime}.effort": Key(choice(*EFFORTS), harmless=True) for runtime in RUNTIMES},
@@ -134,6 +137,13 @@ KEYS: dict[str, Key] = {
     "turn.steps": Key(count, 40),
     "turn.seconds": Key(count, 1800),
     "shell.seconds": Key(count, 120),
+    "job.max_active": Key(count, 10),
+    "job.max_total": Key(count, 50),
+    "job.grace_minutes": Key(count, 10),
+    "job.max_failures": Key(count, 3),
+    "job.expiry_days": Key(count, 7),
+    "job.max_expiry_days": Key(count, 30),
+    "job.max_background": Key(count, 5),
     "memory": Key(choice("own", "full"), "own"),
     "board.lines": Key(count, 60, harmless=True),
     "board.tokens": Key(count, 1500, harmless=True),
@@ -148,6 +158,25 @@ KEYS: dict[str, Key] = {
     "github.auth": Key(choice("token", "gh")),
     "mcp.*": Key(table(command=texts, env=_pairs, url=endpoint, headers=_pairs, safe=texts)),
 }
+
+
+class _Declared(UserDict[str, Key]):
+    """The keys that channels declare. Finding channels takes time, so it waits until one is asked for."""
+
+    def __init__(self) -> None:
+        pass
+
+    @functools.cached_property
+    def data(self) -> dict[str, Key]:  # type: ignore[override]
+        readers = {reader.__name__: reader for reader in (text, texts, flag, count, amount, endpoint)}
+        return {
+            f"{kind}.{name}": Key(choice(*type) if isinstance(type, tuple) else readers[type], default)
+            for kind, entry in channel.registered().items()
+            for name, (type, default) in entry.channel.settings.items()
+        }
+
+
+KEYS: Mapping[str, Key] = ChainMap(_OWN, _Declared())
 
 
 def find(name: str) -> Key:

@@ -1,0 +1,170 @@
+"""What a channel package builds on: its declaration, and the host that its code is handed.
+
+A declaration is imported by the command line and the daemon, so its module must import nothing heavy.
+"""
+
+import functools
+import importlib
+import importlib.util
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from duoduo.environment import Environment
+from duoduo.home import Home
+from duoduo.refusal import Refusal, unknown
+
+PROTOCOL = 1  # Rises when a channel written for the last one would stop working.
+
+
+class Setting(NamedTuple):
+    """A descriptor key. Its type is one of the named ones, or a tuple of the words to choose from."""
+
+    type: Literal["text", "texts", "flag", "count", "amount", "endpoint"] | tuple[str, ...]
+    default: Any = None
+
+
+class Check(NamedTuple):
+    ok: bool | None  # None means that it could not be checked, which is not a failure.
+    text: str
+
+
+class Command(NamedTuple):
+    """A subcommand, run in the owner's terminal. The function takes the host, then the command's arguments."""
+
+    function: Callable[..., Any]  # May be async, and may return an iterator of items.
+    show: Callable[[Any], str] = lambda result: str(result["text"])
+
+
+@dataclass(frozen=True)
+class Host:
+    """A channel's view of duoduo. Every call is a short blocking request, and is safe from any thread."""
+
+    home: Home
+    kind: str
+    environment: Environment
+    operate: Callable[[str, dict[str, Any]], Any]
+    progress: Callable[[str], None] = print
+
+    @property
+    def folder(self) -> Path:
+        """Private state, outside Git."""
+        folder = self.home.var / "channels" / self.kind
+        for path in (self.home.root, self.home.var, folder.parent, folder):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder
+
+    @property
+    def socket(self) -> Path:
+        """The scoped socket, which exists while the daemon runs and the channel is started."""
+        return socket_of(self.home, self.kind)
+
+    def call(self, operation: str, /, **arguments: Any) -> Any:
+        """Run an operation. One that streams gives the list of its items."""
+        return self.operate(operation, arguments)
+
+    def settings(self, session: str = "") -> dict[str, Any]:
+        """The channel's own keys as the files give them now, and the `workspace` that the session is bound to."""
+        return dict(self.call("channel settings", kind=self.kind, session=session))
+
+    def configure(self, session: str, settings: Mapping[str, Any], *, shared: bool = False) -> Path:
+        """Create a session's instance descriptor or change keys in it; None removes a key. Returns its folder."""
+        return Path(self.call("channel configure", kind=self.kind, session=session, values=settings, shared=shared))
+
+    def instances(self) -> list[str]:
+        """The sessions that have an instance descriptor."""
+        from urllib.parse import unquote
+
+        found = (self.home.kernel / "channels" / self.kind).glob("*/descriptor.md")
+        return sorted(f"{self.kind}:{unquote(path.parent.name)}" for path in found)
+
+    def notice(self, session: str, text: str, *, once: str = "") -> None:
+        """Put a text in a session's outbox with no model call. A repeat under the name `once` adds nothing."""
+        self.call("channel notice", kind=self.kind, session=session, text=text, once=once)
+
+    def report(self, **details: Any) -> None:
+        """Show details in status. `start` returns at the process's first `report`, `received` or `problem`."""
+        self.call("channel report", kind=self.kind, details=details)
+
+    def received(self) -> None:
+        """The platform has just been heard from. This also clears the problem named `receive`."""
+        self.call("channel report", kind=self.kind, received=True, problems={"receive": ""})
+
+    def problem(self, name: str, text: str) -> None:
+        """Show a fault in status until it is cleared with an empty text."""
+        self.call("channel report", kind=self.kind, problems={name: text})
+
+
+@dataclass(frozen=True)
+class Channel:
+    summary: str
+    serve: str = ""  # `module:function`, called with the host in the channel's process. Without it there is none.
+    extra: str = ""  # The extra of the channel's own distribution that `install` installs.
+    modules: Sequence[str] = ()  # Top-level modules without which it counts as not installed.
+    origins: Sequence[Literal["owner", "assistant", "guest", "task"]] = ("guest",)
+    operations: Sequence[str] = ()  # What its socket may call, beside the host's own methods.
+    variables: Sequence[str] = ()  # Prefixes of the variables that its process is given.
+    required: Sequence[str] = ()  # Variables without which it cannot start.
+    settings: Mapping[str, Setting] = field(default_factory=dict)  # `name` is the descriptor key `KIND.name`.
+    commands: Mapping[str, Command] = field(default_factory=dict)  # By the words after `duoduo channel KIND`.
+    install: Callable[[Host], object] | None = None  # Runs after the extra is installed.
+    started: Callable[[Host], str] | None = None  # Text that `start` prints. It runs in the daemon.
+    doctor: Callable[[Host], Iterable[Check]] | None = None
+    doctor_needs_stop: bool = False
+    protocol: int = 1
+
+
+class Entry(NamedTuple):
+    """A registered channel. One whose declaration cannot be imported is blank, with the reason."""
+
+    kind: str
+    channel: Channel
+    distribution: str
+    broken: str = ""
+
+    def missing(self) -> str:
+        """Why it is not installed, if it is not."""
+        importlib.invalidate_caches()
+        absent = [name for name in self.channel.modules if not importlib.util.find_spec(name)]
+        return self.broken or (f"it needs {', '.join(absent)}" if absent else "")
+
+    def require(self) -> Channel:
+        if missing := self.missing():
+            advice = f"Run `duoduo channel {self.kind} install`."
+            raise Refusal("channel_not_installed", f"The {self.kind} channel is not installed: {missing}. {advice}")
+        if self.channel.protocol != PROTOCOL:
+            raise Refusal(
+                "version_mismatch",
+                f"The {self.kind} channel speaks protocol {self.channel.protocol} and duoduo speaks {PROTOCOL}. "
+                "Upgrade the older one.",
+            )
+        return self.channel
+
+
+@functools.cache
+def registered() -> dict[str, Entry]:
+    from importlib.metadata import entry_points
+
+    found = {}
+    for point in sorted(entry_points(group="duoduo.channels"), key=lambda point: point.name):
+        if re.fullmatch(r"[a-z][a-z0-9_]{0,19}", point.name):
+            distribution = point.dist.name if point.dist else ""
+            try:
+                if not isinstance(channel := point.load(), Channel):
+                    raise TypeError("not a Channel")
+                found[point.name] = Entry(point.name, channel, distribution)
+            except Exception as error:  # Another package's fault must not take the command line or the daemon down.
+                found[point.name] = Entry(point.name, Channel(""), distribution, f"{point.value} fails ({error})")
+    return found
+
+
+def find(kind: str) -> Entry:
+    if kind not in registered():
+        raise unknown("unknown_channel", "channel", kind, registered())
+    return registered()[kind]
+
+
+def socket_of(home: Home, kind: str) -> Path:
+    return home.sockets / f"c-{kind}.sock"

@@ -1,0 +1,1 @@
+"""Channels as the daemon sees them: installed, started, watched and stopped."""

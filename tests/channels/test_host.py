@@ -1,0 +1,132 @@
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from tests.harness import PROGRAM
+
+from duoduo.client import Client
+from duoduo.gateways.installing import requirements
+from duoduo.refusal import Refusal
+
+MANUAL = Path(__file__).parents[2] / "docs" / "channels.md"
+OTHERS = """
+from duoduo.channel import Channel
+from duoduo.refusal import Refusal
+
+def refuse(host):
+    print("the key is", host.environment.get("SOUR_TOKEN"))
+    raise Refusal("bad_token", "The platform refused the token.")
+
+def stale(host):
+    host.call("channel report", kind="stale", version="0.0.1")
+
+editor = Channel("No process", origins=("owner",), operations=("approvals allow", "daemon status"))
+sour = Channel("Refuses", serve="others:refuse", required=("SOUR_TOKEN",))
+old = Channel("Another version", serve="others:stale")
+future = Channel("Another protocol", protocol=2)
+bare = Channel("No extra", modules=("a_module_that_is_absent",))
+"""
+POINTS = "drop=drop_channel:channel editor=others:editor sour=others:sour stale=others:old future=others:future"
+
+
+def until(condition):
+    deadline = time.monotonic() + 40
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+@pytest.fixture
+def cli(cli, tmp_path):
+    """With the manual's example, and some odd channels, installed as an outside package."""
+    (info := tmp_path / "site" / "outside-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: outside\nVersion: 1\n")
+    points = [*POINTS.split(), "bare=others:bare", "gone=no_such_module:channel"]
+    (info / "entry_points.txt").write_text("\n".join(["[duoduo.channels]", *points]))
+    (info.parent / "others.py").write_text(OTHERS)
+    modules = re.findall(r"```python\n# (\w+\.py)\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    assert sum(code.count("\n") for _, code in modules) < 100
+    for name, code in modules:
+        (info.parent / name).write_text(code)
+    cli.variables["PYTHONPATH"] = str(info.parent)
+    return cli
+
+
+def test_the_manuals_channel_works_and_outlives_kills(cli, model):
+    def status():
+        return cli.client.operate("channel drop status", {}, print)
+
+    folder = cli.home.var / "channels" / "drop"
+    cli.variables |= {"DROP_COLOUR": "red", "TELEGRAM_BOT_TOKEN": "1:not-for-this-channel"}
+    assert f"Put NAME.in files in {folder}" in cli("channel", "drop", "start").stdout
+    given = psutil.Process(first := status()["pid"]).environ()
+    assert given["DROP_COLOUR"] == "red" and not {"ALADUO_API_KEY", "TELEGRAM_BOT_TOKEN"} & set(given)
+    assert cli.json("channel", "drop", "message", "post", "hi", "--name", "a") == {"text": "Posted a.in."}
+    assert until(lambda: [path.read_text() for path in folder.glob("*.out") if path.stat().st_size]) == ["ok"]
+    assert re.search(r"last receive +\d+ s ago", cli("channel", "drop", "status").stdout)
+
+    assert "bad_value" in cli("session", "config", "--kind", "drop", "set", "drop.suffix=doc", status=2).stderr
+    cli("session", "config", "drop:main", "set", "drop.suffix=txt")
+    os.kill(first, signal.SIGKILL)
+    cli("channel.drop.message.post", "again", program=Path(PROGRAM).with_name("inv"), cwd=cli.home.kernel)
+    until(lambda: list(folder.glob("*.txt")))
+    assert status()["restarts"] == 1
+
+    second = psutil.Process(status()["pid"])
+    os.kill(cli.json("daemon", "status")["pid"], signal.SIGKILL)
+    until(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE)
+    cli("daemon", "start")
+    until(lambda: status()["state"] == "running")
+    third = status()["pid"]
+    assert cli.json("channel", "drop", "stop")["enabled"] is False and not psutil.pid_exists(third)
+    assert "ok   The folder exists." in cli("channel", "drop", "doctor").stdout and len(model.requests) == 2
+
+
+def test_a_channel_that_cannot_run_says_why(cli):
+    states = {each["kind"]: each["state"] for each in cli.json("channel", "list")}
+    assert (states["gone"], states["bare"], states["drop"]) == ("not installed", "not installed", "stopped")
+    cli("daemon", "start")
+    for kind, code in [("gone", "channel_not_installed"), ("sour", "missing_variable"), ("future", "version_mismatch")]:
+        with pytest.raises(Refusal, match=code):
+            cli.client.operate(f"channel {kind} start", {}, print)
+    assert "version_mismatch: The channel is 0.0.1" in cli("channel", "stale", "start", status=2).stderr
+    cli.home.env_file.parent.mkdir()
+    cli.home.env_file.write_bytes(b"\xef\xbb\xbfSOUR_TOKEN=a-very-secret-token\r\n")
+    assert "bad_token" in cli("channel", "sour", "start", status=2).stderr
+    assert "the key is [secret]" in cli("channel", "sour", "logs").stdout
+    assert json.loads((cli.home.var / "channels" / "enabled.json").read_text())["kinds"] == []
+
+
+def test_a_kind_with_no_process_gets_a_scoped_socket(cli, project):
+    assert cli.json("channel", "editor", "start")["state"] == "enabled"
+    client = Client(cli.home.sockets / "c-editor.sock")
+
+    def configure(session="editor:a", kind="editor", **values):
+        return client.operate("channel configure", {"kind": kind, "session": session, "values": values}, print)
+
+    assert f"workspace: {project}" in (Path(configure(workspace=str(project))) / "descriptor.md").read_text()
+    assert client.request("GET", "/v1/status")["channels"][0]["kind"] == "editor"
+    for attempt in (
+        lambda: configure(memory="full"),
+        lambda: configure(workspace=str(cli.home.kernel)),
+        lambda: configure("stdio:main"),
+        lambda: configure("drop:main", "drop"),
+        lambda: client.operate("channel editor stop", {}, print),
+    ):
+        with pytest.raises(Refusal):
+            attempt()
+    with pytest.raises(Refusal, match="owner_only"):
+        client.operate("approvals allow", {"id": "e1"}, print)
+
+
+def test_install_asks_for_the_extras_requirements_and_never_for_duoduo(cli):
+    assert [each.partition(";")[0] for each in requirements("duoduo", "feishu")] == ["lark-channel-sdk"]
+    assert "unknown_channel" in cli("channel", "install", "duoduo", status=2).stderr
+    assert "a_module_that_is_absent" in cli("channel", "bare", "install", status=1).stderr
+    assert cli.json("channel", "install", "@openduo/channel-drop")["requirements"] == []
