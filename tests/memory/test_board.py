@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 from tests.harness import MAIN
-from tests.partitions import add_all, edit, gradient, gradients, playing, role, sources
+from tests.partitions import ack, add_all, edit, gradient, gradients, playing, role, sources
 
 from duoduo.memory import words
-from duoduo.testing.script import call
+from duoduo.testing.script import Say, call
 
 
 def board_file(duo):
@@ -76,7 +76,7 @@ async def test_a_removed_line_stays_gone(duo, model, how):
         distiller=lambda request: [gradient(message, "I take my tea", "Unsweetened tea.")], weaver=add_all
     )
     await duo.drain()
-    assert duo.board() == [] and "retracted_source" in duo.events("agent.tool_result")[-2].text
+    assert duo.board() == [] and "retracted_source" in duo.events("agent.tool_result")[-3].text
     await duo.say("Remember that I take my tea without sugar.")
     assert len(duo.board()) == 1
 
@@ -124,7 +124,7 @@ async def test_the_budget_refuses_a_model_and_shelves_a_stated_line(duo, model):
     before = board_file(duo).read_bytes()
     model.script = playing(distiller=lambda request: [gradient(message, "I cycle to work")], weaver=add_all)
     await duo.drain()
-    assert board_file(duo).read_bytes() == before and "over_budget" in duo.events("agent.tool_result")[-2].text
+    assert board_file(duo).read_bytes() == before and "over_budget" in duo.events("agent.tool_result")[-3].text
 
 
 async def test_removals_are_capped_for_each_run(duo, model):
@@ -204,7 +204,7 @@ async def test_lints_name_each_gap_once_and_a_dry_run_posts_nothing(duo, model):
     )
     for _ in range(2):
         await duo.op("memory check")
-        assert len(list(duo.home.kernel.rglob("*.pending"))) == 8
+        assert len(list(duo.home.kernel.rglob("*.pending"))) == 6
     model.script = playing()
     await duo.drain()
     assert len(duo.board()) == 60 and await duo.drain() == []
@@ -236,7 +236,7 @@ async def test_dossiers_lessons_and_grooves(duo, model):
     await duo.drain()
     book = duo.core.memory.book
     assert {each.page: each.text for each in book.lines("owner") if each.id != line.id} == {
-        "entities/anna.md": 'Unconfirmed, from Read (task): "Anna works at the harbour."',
+        "entities/anna.md": 'Unconfirmed, from card (task): "Anna works at the harbour."',
         "topics/lesson-recipes.md": "In recipes, use grams.",
         "topics/groove-recipes.md": "Ingredients first.",
     }
@@ -286,3 +286,24 @@ async def test_a_kill_in_mid_commit_does_not_block_git_and_the_owners_lock_is_re
     lock.with_name("duoduo-writing").touch()
     await duo.say("Remember that my cat is Miso.")
     assert duo.git("status", "--porcelain") == ""
+
+
+async def test_an_ack_beside_a_refused_call_lets_the_model_mend_it(duo, model):
+    await duo.say("Remember that I drink tea.")
+    message = await duo.send("I drink coffee these days.")
+    await duo.answer(message)
+    (line,) = duo.core.memory.book.board("owner")
+    usual = playing(
+        distiller=lambda request: [gradient(message, "I drink coffee these days.", None, "wrong", line=line.id)]
+    )
+
+    def script(request):
+        if role(request) != "weaver":
+            return usual(request)
+        return Say(
+            calls=[edit("rewrite", gradients(request), line=line.id if request.after_tool else "?"), ack(request)]
+        )
+
+    model.script = script
+    await duo.drain()
+    assert duo.board() == ["I drink coffee these days."]

@@ -128,7 +128,7 @@ def refusals(duo, partition):
     return [
         event.text.partition(":")[0] if event.payload["error"] else "ALLOWED"
         for event in results
-        if event.text != "Done."
+        if event.payload["name"] != "Ack" or event.payload["error"]
     ]
 
 

@@ -20,6 +20,7 @@ class Finding:
     lint: str
     detail: str
     pages: tuple[str, ...] = ()
+    mendable: bool = True  # If not, it is reported but wakes no model.
 
 
 def page_findings(book: Book, audience: str) -> Iterator[Finding]:
@@ -39,7 +40,9 @@ def page_findings(book: Book, audience: str) -> Iterator[Finding]:
         if sizes[name] > LARGE_DOSSIER:
             yield Finding("oversized", f"{name} has more than {LARGE_DOSSIER} lines.", (name,))
         if name not in linked:
-            yield Finding("orphan", f"No line links to {name}.", (name,))
+            mentioned = any(_subject(name) & words.term_set(line.text) for line in lines if line.page == BOARD)
+            detail = f"No line links to {name}" + (", although one mentions its subject." if mentioned else ".")
+            yield Finding("orphan", detail, (name,), mentioned)
     by_word = defaultdict(list)
     for name in dossiers:
         for word in _subject(name):

@@ -50,6 +50,7 @@ class Weave:
     def rewrite(self, audience: str, line_id: str, cited: Sequence[str], text: str) -> Line:
         gradients = self._gradients(audience, cited)
         old = self.book.line(line_id, audience)
+        text = text or gradients[0].text
         if words.same(pages.without_links(text), pages.without_links(old.text)):
             return self._relink(old, gradients, text)
         rulings = self._rulings(old, gradients)

@@ -3,8 +3,8 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from duoduo.memory import gate
 from duoduo.memory.gate import Proposal
@@ -13,7 +13,7 @@ from duoduo.memory.ledger import Line
 from duoduo.memory.pages import BOARD
 from duoduo.memory.weave import NOTE_PATH, Weave
 from duoduo.refusal import Refusal, unknown
-from duoduo.store import files
+from duoduo.store import events, files
 from duoduo.store.events import OWNER, Event
 from duoduo.subconscious.partitions import Partition, playlist
 from duoduo.subconscious.signals import MAX_NOTE_CHARS, Inbox, Signal
@@ -21,6 +21,7 @@ from duoduo.tool import Call, Outcome, Tool, schema
 
 MAX_GRADIENTS = 20
 MAX_OWN_FILE = 200_000
+_OPS = ["add", "rewrite", "retire"]
 _IDS = {"type": "array", "items": {"type": "string"}}
 
 
@@ -35,57 +36,32 @@ class PartitionTools:
         self.acknowledged = False
 
     def tools(self) -> list[Tool]:
-        evidence = {"type": "array", "items": schema({"event": "string", "quote": "string"})}
-        gradient = {"direction": {"enum": DIRECTIONS, "type": "string"}, "text": "string", "evidence": evidence}
-        edit = {"op": {"enum": ["add", "rewrite", "retire"], "type": "string"}, "gradients": _IDS}
-        note = {
-            "path": "string",
-            "op": {"enum": ["add", "rewrite", "retire", "move"], "type": "string"},
-            "gradients": _IDS,
+        line = _text("The id of the line, such as b1a2c3d. Not for a new line.")
+        gradient = schema(
+            {
+                "direction": {"type": "string", "enum": DIRECTIONS},
+                "text": "string",
+                "evidence": {"type": "array", "items": schema({"event": "string", "quote": "string"})},
+            },
+            {"line": line, "about": _text("The subject whose dossier this belongs in.")},
+        )
+        target = {"text": _text("The whole new line. Left out, it is the first gradient's text."), "line": line}
+        board = schema({"op": {"type": "string", "enum": _OPS}, "gradients": _IDS}, target)
+        page = _text("The page. For `move`, the page that the line moves to.")
+        note = schema({"path": page, "op": {"type": "string", "enum": [*_OPS, "move"]}, "gradients": _IDS}, target)
+        post, write = schema({"partition": "string", "text": "string"}), schema({"path": "string", "content": "string"})
+        edit_note = Tool("EditNote", "Change one line of a page that you own.", note, self._edit_note)
+        by_role = {
+            "distiller": [Tool("WriteGradient", "Record one gradient.", gradient, self._gradient)],
+            "weaver": [Tool("EditBoard", "Change one line of the board.", board, self._edit_board), edit_note],
+            "tracker": [edit_note],
+            "custom": [Tool("Signal", "Leave a note in another partition's inbox.", post, self._post)],
         }
-        target = {"text": "string", "line": "string"}
-        by_role: dict[str, list[Any]] = {
-            "distiller": [
-                (
-                    "WriteGradient",
-                    "Record one gradient.",
-                    gradient,
-                    {"line": "string", "about": "string"},
-                    self._gradient,
-                )
-            ],
-            "weaver": [("EditBoard", "Change one line of the board.", edit, target, self._edit_board)],
-            "tracker": [],
-            "custom": [
-                (
-                    "Signal",
-                    "Leave a note in a partition's inbox.",
-                    {"partition": "string", "text": "string"},
-                    {},
-                    self._post,
-                )
-            ],
-        }
-        listed = [*by_role[self._partition.role]]
-        if self._partition.values["contract.owns"] and self._partition.role != "distiller":
-            listed.append(("EditNote", "Change one line of a page that you own.", note, target, self._edit_note))
-        listed += [
-            (
-                "Write",
-                "Write a working file in your own folder.",
-                {"path": "string", "content": "string"},
-                {},
-                self._write,
-            ),
-            (
-                "Ack",
-                "Finish this signal. Call it last, also when nothing was needed.",
-                {"signal": "string"},
-                {},
-                self._ack,
-            ),
+        return [
+            *by_role[self._partition.role],
+            Tool("Write", "Write a working file in your own folder.", write, self._write),
+            Tool("Ack", "Finish this signal, also when nothing was needed.", schema({"signal": "string"}), self._ack),
         ]
-        return [Tool(name, text, schema(needed, optional), run) for name, text, needed, optional, run in listed]
 
     async def _gradient(self, call: Call) -> Outcome:
         if len(self._written) >= MAX_GRADIENTS:
@@ -124,7 +100,7 @@ class PartitionTools:
             return _done(op, weave.move(audience, line.id, page))
         if op == "retire":
             return _done(op, weave.retire(audience, line.id, cited))
-        return _done(op, weave.rewrite(audience, line.id, cited, gate.check_text(call.get("text", ""))))
+        return _done(op, weave.rewrite(audience, line.id, cited, call.get("text", "")))
 
     def _owns(self, page: str) -> bool:
         return any(Path(page).match(pattern) for pattern in self._partition.values["contract.owns"])
@@ -156,13 +132,24 @@ class PartitionTools:
     async def _ack(self, call: Call) -> Outcome:
         if Path(call["signal"]).name.removesuffix(".pending") != self._signal.name:
             raise Refusal("unknown_signal", f"You are working on {self._signal.name}.")
-        self.acknowledged = True
+        again, self.acknowledged = self.acknowledged, True
+        # A refusal in this same step has not been read yet, and ending now would lose that change for good.
+        recent = self._book.store.boxes.backwards(
+            self._partition.session, events.TOOL_RESULT, events.STEP, events.INPUT
+        )
+        unread = takewhile(lambda event: event.type == events.TOOL_RESULT, recent)
+        if not again and any(result.payload["error"] for result in unread):
+            return Outcome("Not finished: a call above was refused. Mend it if you can, then call Ack again.")
         return Outcome("Done.", ends_turn=True)
 
 
 def workspace(partition: Partition, signal: Signal, memory: Path) -> Path:
     """A partition's working files inherit the audience of the signal."""
     return partition.folder.resolve() if signal.audience == OWNER else memory.parent / "partitions" / partition.name
+
+
+def _text(description: str) -> dict[str, str]:
+    return {"type": "string", "description": description}
 
 
 def _done(op: str, line: Line) -> Outcome:

@@ -170,7 +170,7 @@ class Staleness:
                 if topical == (role == "tracker"):
                     item = f"{finding.lint}-{_digest(audience + finding.detail)}"
                     items = [] if finding.lint == "over-budget" else [item]  # Code mends that one each time.
-                    name = "" if item in seen else item
+                    name = item if finding.mendable and item not in seen else ""
                     yield (
                         finding.lint,
                         Signal(name, finding.lint, finding.detail, audience, [], items, [*finding.pages]),

@@ -57,7 +57,8 @@ class FileTools:
                 return Outcome(
                     page, origin="internal", facts={"reads": [page_key(audience, str(real.relative_to(folder)))]}
                 )
-        return Outcome(page, origin="internal" if real.is_relative_to(self._store.home.kernel) else "task")
+        ours = real.is_relative_to(self._store.home.kernel)
+        return Outcome(page, origin="internal" if ours else "task", facts={"sender": real.name})
 
     async def _ask(self, call: Call) -> Ask | None:
         real, root, old, new = self._plan(call)
