@@ -6,6 +6,9 @@ from collections.abc import Callable, Mapping
 from duoduo.backends.runtimes import Runtimes
 from duoduo.clock import Clock
 from duoduo.home import Home
+from duoduo.jobs.job_tool import JobTool
+from duoduo.jobs.routines import Routines
+from duoduo.jobs.scheduler import Scheduler
 from duoduo.memory.memory import Memory
 from duoduo.refusal import Failure
 from duoduo.sessions.commands import Commands, recognised
@@ -49,20 +52,25 @@ class Core:
         self.sockets: Sockets | None = None  # The daemon gives each shell a socket of its own.
 
         self.stage = Stage(self.memory, self.runner.runtimes, self.approvals, self.skills)
+        self.conversations = Conversations(self.runner, self.stage)
+        self.routines = Routines(store)
+        self.scheduler = Scheduler(self.routines, self.conversations)
+        self.stage.delegates["job"] = self.scheduler.runs.surroundings
         self.stage.providers += [
             lambda reach: FileTools(self.memory.book, self.checkpoints, reach).tools(),
             lambda reach: [Shell(store, self.checkpoints, self.sockets, reach).tool()],
             self.memory.tools,
             self.web.tools,
             self.notifier.tools,
+            lambda reach: [JobTool(self.scheduler, self.approvals, reach).tool()],
             self.mcp.tools,
         ]
         self.approvals.actions |= {
             "restore": self.checkpoints.restore,
             "skill": self.skills.accept,
             "notify": self.notifier.deliver,
+            "job": self.scheduler.apply,
         }
-        self.conversations = Conversations(self.runner, self.stage)
         self.conversations.command = Commands(self.conversations, self.memory, self.checkpoints).run
         self.conversations.on_message.append(lambda message: reflexes.remember(self.memory, message))
 
@@ -71,6 +79,7 @@ class Core:
             store.journal.catch_up,
             self.approvals.settle,
             self.conversations.rescan,
+            self.scheduler.poll,
             store.journal.checkpoint,
         ]
         self.monitors: list[Callable[[], list[str]]] = [
@@ -82,12 +91,14 @@ class Core:
             self.subconscious.problems,
             self.spending.problems,
             self.mcp.problems,
+            self.routines.problems,
         ]
         self.reports: dict[str, Callable[[], object]] = {}  # Further sections of `daemon status`, by name.
         store.journal.catch_up()
 
     def start(self) -> None:
         self.conversations.start()
+        self.scheduler.start()
 
     def submit(self, message: Message) -> Event:
         return self.store.door.admit(recognised(message))
@@ -102,6 +113,7 @@ class Core:
         return self.store.door.mask()(list(dict.fromkeys(found)))
 
     async def close(self) -> None:
+        await self.scheduler.stop()
         await self.conversations.stop()
         await self.mcp.close()
         await self.runner.runtimes.close()

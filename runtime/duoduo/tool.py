@@ -26,6 +26,7 @@ class Reach:
     before_acting: str = "ask"
     folders: tuple[Path, ...] = ()  # Added by the owner.
     readable: tuple[Path, ...] = ()  # Memory, skills, attachments and clipped output.
+    granted: tuple[str, ...] = ()  # Hosts and tools that the owner allowed in advance, for a routine.
     connected: bool = False  # May use the owner's connections.
 
 

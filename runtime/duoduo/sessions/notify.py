@@ -113,11 +113,21 @@ class Notifier:
 
 
 def tell_owner(store: Store, text: str, once: str = "") -> Event:
-    """Leave a notice in the private conversation in which the owner last wrote."""
+    return store.door.notice(owners_conversation(store), text, once=once)
+
+
+def owners_conversation(store: Store) -> str:
+    """The private conversation in which the owner last wrote."""
     latest, key = 0, NO_CONVERSATION
     for session in store.roster.all():
         with suppress(Failure):
             last = next(store.boxes.backwards(session.key, events.MESSAGE), None)
-            if last and last.origin == "owner" and not session.shared and last.seq > latest:
+            if (
+                last
+                and last.origin == "owner"
+                and not session.shared
+                and kind_of(session.key) != "job"
+                and last.seq > latest
+            ):
                 latest, key = last.seq, session.key
-    return store.door.notice(key, text, once=once)
+    return key

@@ -3,16 +3,18 @@
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
+from itertools import islice, takewhile
 from pathlib import Path
 
 from duoduo.backends.history import History
 from duoduo.backends.runtimes import Runtimes
 from duoduo.backends.seam import Setup
+from duoduo.home import kind_of
 from duoduo.memory import pages, provenance, weave, words
 from duoduo.memory.ledger import Line
 from duoduo.memory.memory import Memory
 from duoduo.refusal import Refusal
-from duoduo.store import files
+from duoduo.store import events, files
 from duoduo.store.events import EVERYONE, OWNER, Event
 from duoduo.store.prompts import prompt
 from duoduo.store.settings import Settings
@@ -22,6 +24,7 @@ from duoduo.tools.approvals import Approvals
 from duoduo.tools.skills import Skills
 
 Provider = Callable[[Reach], list[Tool] | Awaitable[list[Tool]]]
+MAX_REPORTS = 4  # How many of the jobs' results since its last turn a conversation is told about.
 CLOCK_NOTE_AFTER = timedelta(minutes=10)
 
 
@@ -37,9 +40,11 @@ class Stage:
         self._approvals = approvals
         self._skills = skills
         self.providers: list[Provider] = []
+        # For a kind of session that works on another's behalf: its settings and reach, from its key and its trust.
+        self.delegates: dict[str, Callable[[str, bool], tuple[Settings, Reach]]] = {}
 
     async def prepare(self, key: str, history: History, first: Event) -> Setup:
-        settings = self._store.settings(key)
+        settings, reach = self.delegates.get(kind_of(key), self.surroundings)(key, is_trusted(first))
         for warning in settings.warnings:
             self.warn(key, warning)
         if history.runtime not in ("", runtime := settings["runtime"]):
@@ -49,13 +54,16 @@ class Stage:
                 f"Send /clear to start afresh on {runtime}, or set the runtime back.",
             )
         model = await self._runtimes[runtime].describe(settings)
-        reach = self.reach(key, settings, is_trusted(first))
         tools = await self.tools(reach) if model.capable else []
         began = (history.compaction or next(iter(history.messages.values()), first)).ts
         system = self.system(settings, reach, began if model.capable else None)
         return Setup(
             settings, reach, model, system, tools, background=first.origin in ("internal", "task", "assistant")
         )
+
+    def surroundings(self, key: str, trusted: bool) -> tuple[Settings, Reach]:
+        settings = self._store.settings(key)
+        return settings, self.reach(key, settings, trusted)
 
     async def tools(self, reach: Reach) -> list[Tool]:
         tools: list[Tool] = []
@@ -134,6 +142,11 @@ class Stage:
         if setup.model.capable and stamps and now - datetime.fromisoformat(max(stamps)) > CLOCK_NOTE_AFTER:
             notes.append(f"[It is now {_local(now.isoformat())}.]")
             details["clock"] = True
+        recent = self._store.boxes.backwards(setup.reach.session, events.NOTICE, events.INPUT, events.CLEARED)
+        reports = (e for e in takewhile(lambda event: event.type == events.NOTICE, recent) if "job" in e.payload)
+        for report in reversed(list(islice(reports, MAX_REPORTS))):
+            text = words.clip(report.text, 1500).replace("\n", "\n> ")
+            notes.append(prompt(self._store.home, "report", job=report.payload["job"], at=_local(report.ts), text=text))
         kept = [line for audience in setup.reach.audiences for line in self._book.lines(audience)]
         shelved = [line for line in kept if line.page == pages.SHELF or line.page.startswith("topics/")]
         first = min((message.seq for message in messages), default=0)

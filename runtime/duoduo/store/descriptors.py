@@ -59,6 +59,12 @@ def update(path: Path, changes: dict[str, Any]) -> None:
     files.write(path, edited(path, changes))
 
 
+def with_body(text: str, body: str) -> str:
+    """A descriptor's text with another body, and its frontmatter byte for byte."""
+    rest = _header(text, Path())[2]
+    return text if text[rest:].replace("\r\n", "\n").strip() == body else f"{text[:rest]}{body}\n"
+
+
 def render(values: dict[str, Any], body: str) -> str:
     header = "".join(f"{_spell(key)}: {_spell(value)}\n" for key, value in values.items())
     return f"---\n{header}---\n{body.strip()}\n"

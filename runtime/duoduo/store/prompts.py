@@ -6,7 +6,7 @@ from duoduo.home import Home, defaults
 from duoduo.store import files
 
 
-def prompt(home: Home, name: str, **values: object) -> str:
+def prompt(home: Home, name: str, /, **values: object) -> str:
     """`kernel/prompts/NAME.md` with its `$placeholders` filled in. The values are inserted as plain text."""
     path = f"prompts/{name}.md"
     text = files.read(home.kernel / path) or files.read(defaults() / "kernel" / path)

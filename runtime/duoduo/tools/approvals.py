@@ -31,7 +31,11 @@ class Approvals:
         return [request for request in self._open() if not self.decision(request)]
 
     def is_granted(self, ask: Ask, reach: Reach) -> bool:
-        return bool(ask.rule) and reach.trusted and ask.rule in self._store.config.host()["always"]
+        if not reach.trusted:
+            return False
+        if ask.needs and {need.lower() for need in ask.needs} <= {name.lower() for name in reach.granted}:
+            return True
+        return bool(ask.rule) and ask.rule in self._store.config.host()["always"]
 
     def request(self, reach: Reach, ask: Ask, name: str, call: dict[str, str]) -> Event:
         """Ask about a tool call. Asking again under the same name, as after a restart, gives the same request."""

@@ -68,7 +68,7 @@ def ask_to_write(reach: Reach, root: Path, tool: str, summary: str) -> Ask | Non
         return None
     if reach.before_acting == "hand_off" and not (root == reach.workspace and reach.own_workspace):
         raise Refusal("handed_off", f"The owner makes changes here. Nothing was done; give them this step:\n{summary}")
-    return Ask(summary, f"{tool} in {root}" if root == reach.workspace else "", (tool,))
+    return Ask(summary, f"{tool} in {root}", ("write",)) if root == reach.workspace else Ask(summary, "", (str(root),))
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class KernelChanges:
         old = path.read_bytes().decode(errors="replace") if path.is_file() else ""
         if old == content:
             raise Refusal("no_change", f"{name} already has this content.")
-        if path.suffix == ".md":
+        if path.suffix.casefold() == ".md":
             self._check_settings(path, old, content)
         relative = str(path.relative_to(self._store.home.kernel))
         summary = f"Change the kernel:\n{diff(old, content, relative).replace(chr(13), '')}"
@@ -41,7 +41,9 @@ class KernelChanges:
 
     def _check_settings(self, path: Path, old: str, new: str) -> None:
         before, after = (descriptors.parse(files.decode(text.encode(), path), path).values for text in (old, new))
-        if path.parent.name != "config" and path.name != "descriptor.md":
+        if path.parent.name.casefold() == "jobs":
+            raise Refusal("kernel_path", "Propose a routine with the Job tool.")
+        if path.parent.name.casefold() != "config" and path.name.casefold() != "descriptor.md":
             return
         for name in {*before, *after}:
             if before.get(name) != after.get(name) and not keys.find(name).harmless:

@@ -44,9 +44,7 @@ class Shell:
         summary = f"Run in {folder}{f', with {powers} access' if powers else ''}:\n{call['command']}"
         ask = folders.ask_to_write(self._reach, root, "Shell", summary) if call.get("write") else None
         if not self._program():
-            ask = Ask(
-                f"{summary}\nThere is no sandbox, so this command can do anything that you can.", "", ("unconfined",)
-            )
+            ask = Ask(f"{summary}\nThere is no sandbox, so this command can do anything that you can.", "", ())
         elif call.get("network"):
             ask = Ask(summary, "", ("network", *(ask.needs if ask else ())))
         if ask and call.get("write"):

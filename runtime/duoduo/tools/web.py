@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 from duoduo.refusal import Failure, Refusal
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SEARCH_KEY = "ALADUO_SEARCH_API_KEY"
 GITHUB_TOKEN = "ALADUO_GITHUB_TOKEN"
 SEARCH_URLS = {"brave": "https://api.search.brave.com", "tavily": "https://api.tavily.com"}
-_LINK = re.compile(r"https?://[^\s<>\"'()\[\]，。]*[^\s<>\"'()\[\]，。.,;:!?]")
+LINK = re.compile(r"https?://[^\s<>\"'()\[\]，。]*[^\s<>\"'()\[\]，。.,;:!?]")
 
 
 class Web:
@@ -88,15 +88,18 @@ class Web:
         text = (
             await asyncio.to_thread(html2text.html2text, page.text, page.url, 0) if "html" in page.type else page.text
         )
-        links = list(dict.fromkeys([page.url, *_LINK.findall(text)]))[:300]
+        links = list(dict.fromkeys([page.url, *LINK.findall(text)]))[:300]
         failed = page.status >= 400
-        return Outcome(f"HTTP {page.status}\n{text}" if failed else text, error=failed, facts={"links": links})
+        return Outcome(
+            f"HTTP {page.status}\n{text}" if failed else text, error=failed, facts={"links": links, "sender": page.url}
+        )
 
     def _known_links(self, session: str) -> set[str]:
         """Addresses that the model cannot have packed anything into: the owner's, and those that results gave."""
         known: list[str] = []
-        for event in islice(self._store.boxes.backwards(session, events.MESSAGE, events.TOOL_RESULT), 200):
-            known += _LINK.findall(event.text) if event.origin == "owner" else event.payload.get("links", ())
+        recent = self._store.boxes.backwards(session, events.MESSAGE, events.TOOL_RESULT, events.CLEARED)
+        for event in islice(takewhile(lambda event: event.type != events.CLEARED, recent), 200):
+            known += LINK.findall(event.text) if event.origin == "owner" else event.payload.get("links", ())
         return {link.partition("#")[0] for link in known}
 
     async def _gh_token(self) -> str:

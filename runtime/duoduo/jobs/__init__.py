@@ -1,0 +1,1 @@
+"""Routines and background tasks: work that runs with nobody waiting."""
