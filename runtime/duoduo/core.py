@@ -9,6 +9,7 @@ from duoduo.home import Home
 from duoduo.jobs.job_tool import JobTool
 from duoduo.jobs.routines import Routines
 from duoduo.jobs.scheduler import Scheduler
+from duoduo.lifecycle.refresh import Refresh
 from duoduo.memory.memory import Memory
 from duoduo.refusal import Failure
 from duoduo.sessions.commands import Commands, recognised
@@ -43,6 +44,7 @@ class Core:
         self.approvals, self.spending = self.runner.approvals, self.runner.spending
         self.checkpoints = Checkpoints(store)
         self.kernel_changes = KernelChanges(store, self.approvals)
+        self.refresh = Refresh(store)
         self.skills = Skills(store)
         self.notifier = Notifier(store)
         self.web = Web(store)
@@ -67,6 +69,7 @@ class Core:
         ]
         self.approvals.actions |= {
             "restore": self.checkpoints.restore,
+            "refresh": self.refresh.decide,
             "skill": self.skills.accept,
             "notify": self.notifier.deliver,
             "job": self.scheduler.apply,

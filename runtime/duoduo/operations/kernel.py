@@ -1,9 +1,9 @@
-"""Read the kernel, and propose changes to it, from a session's shell."""
+"""Read the kernel, propose changes, and merge newer defaults."""
 
 from typing import Annotated, Any
 
 from duoduo.operations.registry import Context, Option, operation
-from duoduo.refusal import Refusal
+from duoduo.refusal import Refusal, unknown
 
 
 def _private(context: Context) -> None:
@@ -33,3 +33,42 @@ def propose(
     _private(context)
     request = context.core.kernel_changes.propose(context.caller.name or "stdio:main", path, content)
     return {"approval": request.id, "text": f"This change waits for the owner's approval as {request.id}."}
+
+
+def _show_changes(changes: list[dict[str, Any]]) -> str:
+    heads = (
+        f"{each['id']} {each['file']}{'' if each['applies'] else ' (you changed this passage too)'}" for each in changes
+    )
+    return (
+        "\n\n".join(f"{head}\n{each['diff']}" for head, each in zip(heads, changes, strict=True)) or "Nothing is newer."
+    )
+
+
+@operation("kernel diff", show=_show_changes, inside=True)
+def diff(context: Context) -> list[dict[str, Any]]:
+    """Show what this release changed in the defaults of the files that you have edited."""
+    _private(context)
+    return [{"id": c.id, "file": c.file, "applies": fits, "diff": c.diff} for c, fits in context.core.refresh.changes()]
+
+
+@operation("kernel refresh", inside=True)
+def refresh(
+    context: Context, *ids: str, skip: Annotated[bool, Option("Keep your version, and stop offering these.")] = False
+) -> dict[str, Any]:
+    """Adopt the named changes. With no id, or from a session, each change becomes an approval for the owner."""
+    core, changes = context.core, {each["id"]: each for each in diff(context)}
+    for name in set(ids) - changes.keys():
+        raise unknown("unknown_change", "change", name, changes)
+    if ids and context.caller.role == "owner":
+        return {"text": "\n".join(core.refresh.decide({"id": name, "adopt": not skip}) for name in ids)}
+    asked = []
+    for each in (changes[name] for name in ids or changes if changes[name]["applies"] or skip):
+        summary = f"{'Skip' if skip else 'Adopt'} a newer default in {each['file']}:\n{each['diff']}"
+        data = {"id": each["id"], "adopt": not skip}
+        asked.append(core.approvals.propose(context.caller.name or "stdio:main", summary, "refresh", data).id)
+    text = (
+        f"Waiting for approval: {', '.join(asked)}. `duoduo approvals list` shows them."
+        if asked
+        else "Nothing applies."
+    )
+    return {"approvals": asked, "text": text}

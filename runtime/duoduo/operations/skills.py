@@ -1,12 +1,13 @@
-"""See and accept skills."""
+"""See, accept and share skills."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from duoduo.operations import layout
 from duoduo.operations.registry import Context, Option, operation
-from duoduo.refusal import unknown
+from duoduo.refusal import Refusal, unknown
 
+_AGENTS = {"claude": "~/.claude/skills", "codex": "~/.codex/skills", "agents": "~/.agents/skills"}
 Workspace = Annotated[Path | None, Option("The workspace; by default the agent's own.")]
 
 
@@ -24,3 +25,24 @@ def accept(context: Context, name: str, *, workspace: Workspace = None) -> dict[
     if name not in waiting:
         raise unknown("unknown_skill", "waiting skill", name, waiting)
     return {"text": context.core.skills.accept(waiting[name])}
+
+
+@operation("skills install", "caller")
+def install(
+    context: Context, target: str, *, force: Annotated[bool, Option("Replace differing copies.")] = False
+) -> dict[str, Any]:
+    """Copy duoduo's own skills to another agent. TARGET is claude, codex, agents, or the path of a skills folder."""
+    from duoduo.home import defaults
+    from duoduo.store import files
+
+    if target not in _AGENTS and "/" not in target and not Path(target).is_dir():
+        raise unknown("bad_value", "agent", target, _AGENTS)
+    folder, shipped = Path(_AGENTS.get(target, target)).expanduser(), defaults() / "skills"
+    copies = {folder / path.relative_to(shipped): path.read_bytes() for path in shipped.rglob("*.md")}
+    if not force and (
+        differing := [str(path) for path, text in copies.items() if path.exists() and path.read_bytes() != text]
+    ):
+        raise Refusal("skill_exists", f"{', '.join(differing)} would be overwritten. Pass --force to do that.")
+    for path, text in copies.items():
+        files.write(path, text)
+    return {"folder": str(folder), "text": f"Copied {len(list(shipped.glob('*/SKILL.md')))} skills to {folder}."}

@@ -29,6 +29,7 @@ class Store:
         kernel.make_folders(home)
         if not (home.kernel / ".git").exists():
             kernel.initialise(home, self.audit)
+        kernel.follow_release(home, self.audit)
         self.config = Config(home, self.audit)
         self.spine = Spine(home.var / "events", clock)
         self.journal = Journal(self.spine, home.var / "index")

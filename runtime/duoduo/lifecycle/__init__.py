@@ -1,0 +1,1 @@
+"""An installation over the years: upgrades, newer defaults, services, backups and removal."""

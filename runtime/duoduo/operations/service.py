@@ -1,0 +1,36 @@
+"""Start the daemon at login."""
+
+from typing import Annotated, Any
+
+from duoduo.operations import daemon
+from duoduo.operations.registry import Context, Option, operation
+
+
+@operation("service install", "caller")
+def install(
+    context: Context, *, dry_run: Annotated[bool, Option("Only print the definition.")] = False
+) -> dict[str, Any]:
+    """Run the daemon under systemd or launchd, as your own user."""
+    from duoduo.lifecycle.service import Service
+
+    service = Service(context.home)
+    if dry_run:
+        return {"path": str(service.path), "text": service.definition().decode()}
+    was_running = daemon.stop(context)["pid"]
+    try:
+        service.install()
+    except BaseException:
+        if was_running:
+            daemon.start(context)
+        raise
+    linger = "" if service.launchd else " To keep it running after you log out, run `loginctl enable-linger`."
+    return {"path": str(service.path), "text": f"Installed and started {service.path}.{linger}"}
+
+
+@operation("service uninstall", "caller")
+def uninstall(context: Context) -> dict[str, Any]:
+    """Stop the service and remove it. Nothing else is deleted."""
+    from duoduo.lifecycle.service import Service
+
+    Service(context.home).remove()
+    return {"text": "duoduo no longer starts at login."}
