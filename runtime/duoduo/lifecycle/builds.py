@@ -27,7 +27,7 @@ def source_of(distribution: importlib.metadata.Distribution) -> str:
     if version_control:
         revision = version_control.get("requested_revision")
         address = f"{version_control['vcs']}+{address}" + (f"@{revision}" if revision else "")
-    return address + (f"#subdirectory={record['subdirectory']}" if "subdirectory" in record else "")
+    return str(address) + (f"#subdirectory={record['subdirectory']}" if "subdirectory" in record else "")
 
 
 def own_source(given: str) -> str:

@@ -18,8 +18,8 @@ _INTRODUCED = re.compile(
 )
 _POLITE = r"(?:(?:please|pls|also|and|oh|ok(?:ay)?|hey|hi|btw|now|duoduo|just|no|(?:can|could|will) you)\b[\s,]*){0,4}"
 _REMEMBER = re.compile(
-    rf"(?:/remember\b|{_POLITE}(?:remember|keep in mind|bear in mind|don['’]?t forget|do not forget|note that)\b"
-    r"(?: that\b| this(?=:))?|(?:请你?|麻烦你?|帮我|你要|多多[，,]?)*(?:记住|记一下|记下|别忘了))[\s:：,，—-]*",
+    rf"(?:/remember\b|{_POLITE}(?:remember|keep in mind|bear in mind|(?:don['’]?t|do not) forget(?= that))\b"
+    r"(?: that\b| this(?=:))?|(?:请你?|麻烦你?|帮我|你要|多多[，,]?)*(?:记住|记一下|记下))[\s:：,，—-]*",
     re.IGNORECASE,
 )
 _STANDING = re.compile(
