@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 
 from duoduo.client import DaemonDown
 from duoduo_channels.link import Event, Link
@@ -36,6 +37,7 @@ class Outbox:
         self._queues: dict[str, deque[Event]] = {}
         self._marks = link.host.folder / "sent.v1"  # An empty file for each sent part of an unacknowledged event.
         self._marks.mkdir(exist_ok=True)
+        self._sent: set[Path] = set()  # The same, so that a full disk does not send a part over and over.
         self.following = asyncio.Event()
 
     async def run(self) -> None:
@@ -71,9 +73,11 @@ class Outbox:
     async def _deliver(self, event: Event) -> None:
         parts = {self._marks / f"{event['id']}.{number}": part for number, part in enumerate(self._parts(event))}
         for mark, part in parts.items():
-            if not mark.exists():
+            if mark not in self._sent and not mark.exists():
                 await part()
+                self._sent.add(mark)
                 mark.touch()
         await self._link.acknowledge(event)
+        self._sent -= parts.keys()
         for mark in parts:
-            mark.unlink()
+            mark.unlink(missing_ok=True)

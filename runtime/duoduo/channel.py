@@ -69,6 +69,11 @@ class Host:
         """The channel's own keys as the files give them now, and the `workspace` that the session is bound to."""
         return dict(self.call("channel settings", kind=self.kind, session=session))
 
+    def workspace(self, session: str) -> str | None:
+        """The folder that a session is bound to. Unlike `settings`, a bad value under another key does not stop it."""
+        found: str | None = self.call("channel settings", kind=self.kind, session=session, own_keys=False)["workspace"]
+        return found
+
     def configure(self, session: str, settings: Mapping[str, Any], *, shared: bool = False) -> Path:
         """Create a session's instance descriptor or change keys in it; None removes a key. Returns its folder."""
         return Path(self.call("channel configure", kind=self.kind, session=session, values=settings, shared=shared))

@@ -22,12 +22,17 @@ def refuse(host):
     print("the key is", host.environment.get("SOUR_TOKEN"))
     raise Refusal("bad_token", "The platform refused the token.")
 
+def orphaning(host):
+    import subprocess
+    print("child", subprocess.Popen(["sleep", "600"]).pid)
+
 def stale(host):
     host.call("channel report", kind="stale", version="0.0.1")
 
 editor = Channel("No process", origins=("owner",), operations=("approvals allow", "daemon status"))
 sour = Channel("Refuses", serve="others:refuse", required=("SOUR_TOKEN",))
 old = Channel("Another version", serve="others:stale")
+parent = Channel("Dies and leaves a child", serve="others:orphaning")
 future = Channel("Another protocol", protocol=2)
 bare = Channel("No extra", modules=("a_module_that_is_absent",))
 """
@@ -47,7 +52,7 @@ def cli(cli, tmp_path):
     """With the manual's example, and some odd channels, installed as an outside package."""
     (info := tmp_path / "site" / "outside-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: outside\nVersion: 1\n")
-    points = [*POINTS.split(), "bare=others:bare", "gone=no_such_module:channel"]
+    points = [*POINTS.split(), "parent=others:parent", "bare=others:bare", "gone=no_such_module:channel"]
     (info / "entry_points.txt").write_text("\n".join(["[duoduo.channels]", *points]))
     (info.parent / "others.py").write_text(OTHERS)
     modules = re.findall(r"```python\n# (\w+\.py)\n(.*?)```", MANUAL.read_text(), re.DOTALL)
@@ -96,6 +101,9 @@ def test_a_channel_that_cannot_run_says_why(cli):
         with pytest.raises(Refusal, match=code):
             cli.client.operate(f"channel {kind} start", {}, print)
     assert "version_mismatch: The channel is 0.0.1" in cli("channel", "stale", "start", status=2).stderr
+    assert "channel_failed" in cli("channel", "parent", "start", status=1).stderr
+    child = int((cli.home.var / "channels" / "parent.log").read_text().split()[-1])
+    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
     cli.home.env_file.parent.mkdir()
     cli.home.env_file.write_bytes(b"\xef\xbb\xbfSOUR_TOKEN=a-very-secret-token\r\n")
     assert "bad_token" in cli("channel", "sour", "start", status=2).stderr

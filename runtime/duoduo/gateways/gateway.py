@@ -5,6 +5,7 @@ import logging
 import logging.handlers
 import os
 import signal
+import socket
 import sys
 from contextlib import closing, suppress
 from datetime import UTC, datetime
@@ -15,7 +16,6 @@ from duoduo.channel import Entry, socket_of
 from duoduo.environment import Environment
 from duoduo.home import Home
 from duoduo.refusal import Failure, Refusal
-from duoduo.store import files
 from duoduo.store.secrets import MaskedFormatter
 from duoduo.store.store import Store
 
@@ -96,42 +96,41 @@ class Gateway:
             self._restarts += 1
 
     async def _run(self) -> None:
-        kind, pipe = self._entry.kind, asyncio.subprocess.PIPE
+        kind, earlier = self._entry.kind, self.failure
         self._entry.require()
-        earlier = self.failure
-        # The process watches its standard input, which closes however the daemon ends.
-        process = self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-u", "-m", "duoduo_channels", kind),
-            env=variables(self._entry, self._store.home, self._store.environment),
-            cwd="/",
-            stdin=pipe,
-            stdout=pipe,
-            stderr=asyncio.subprocess.STDOUT,
-            start_new_session=True,
-            limit=1_000_000,
-        )
-        try:
-            await self._copy_log(process)
-            status = await process.wait()
-        finally:
-            self._process, self._ready, self._problems = None, False, {}
-            await _end(process)
+        given = variables(self._entry, self._store.home, self._store.environment)
+        # The process writes its log to this pair, and watches it close, which it does however the daemon ends.
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+            command = (sys.executable, "-P", "-u", "-m", "duoduo_channels", kind)
+            process = await asyncio.create_subprocess_exec(
+                *command, env=given, cwd="/", start_new_session=True, **streams
+            )
+            theirs.close()
+            self._process, copying = process, asyncio.create_task(self._copy_log(ours))
+            try:
+                status = await process.wait()
+            finally:
+                self._process, self._ready, self._problems = None, False, {}
+                await _end(process)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(copying, 1)
         if self.failure and self.failure is not earlier:
             raise self.failure
         raise Failure("channel_failed", f"Its process ended with status {status}. See `duoduo channel {kind} logs`.")
 
-    async def _copy_log(self, process: asyncio.subprocess.Process) -> None:
+    async def _copy_log(self, output: socket.socket) -> None:
         """Everything that the process prints passes through the mask, whichever library printed it."""
-        assert process.stdout
+        reader, writer = await asyncio.open_unix_connection(sock=output, limit=1_000_000)
         path = log_of(self._store.home, self._entry.kind)
-        files.make_folder(path.parent)
-        with closing(logging.handlers.RotatingFileHandler(path, maxBytes=5_000_000, backupCount=1)) as handler:
-            handler.setFormatter(MaskedFormatter(self._store.environment))
-            while not process.stdout.at_eof():
+        handler = logging.handlers.RotatingFileHandler(path, maxBytes=5_000_000, backupCount=1, delay=True)
+        handler.setFormatter(MaskedFormatter(self._store.environment))
+        with closing(writer), closing(handler):
+            while not reader.at_eof():
                 with suppress(ValueError):  # A line of over a megabyte is dropped.
-                    if line := (await process.stdout.readline()).decode(errors="replace").rstrip():
-                        record = {"name": self._entry.kind, "levelname": "-", "msg": line}
-                        handler.handle(logging.makeLogRecord(record))
+                    if line := (await reader.readline()).decode(errors="replace").rstrip():
+                        handler.handle(logging.makeLogRecord({"name": self._entry.kind, "levelname": "-", "msg": line}))
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
@@ -140,4 +139,4 @@ async def _end(process: asyncio.subprocess.Process) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, number)
         with suppress(TimeoutError):
-            await asyncio.wait_for(process.communicate(b""), STOP_SECONDS)
+            await asyncio.wait_for(process.wait(), STOP_SECONDS)

@@ -57,13 +57,13 @@ class Supervisor:
             for kind in channel.registered().keys() & enabled(self._store.home):
                 await self._launch(channel.find(kind))
 
-    async def start(self, entry: Entry) -> None:
-        """Returns once the process has reported. One that dies before that is not left enabled."""
+    async def start(self, entry: Entry, *, afresh: bool = False) -> None:
+        """Returns once the process has reported. One that dies before that is left enabled only if it was."""
         entry.require()
         variables(entry, self._store.home, self._store.environment)
         async with self._changing:
             was_enabled = entry.kind in enabled(self._store.home)
-            if (gateway := self._gateways.get(entry.kind)) and gateway.failure:
+            if afresh or ((gateway := self._gateways.get(entry.kind)) and gateway.failure):
                 await self._close(entry.kind)
             enable(self._store.home, entry.kind, True)
             if entry.kind not in self._open:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from duoduo.gateways.supervisor import Supervisor
 
 # What the methods of a Host call. Every channel's socket may.
-HOST_OPERATIONS = tuple(f"channel {name}" for name in ("settings", "configure", "projects", "notice", "report"))
+HOST_OPERATIONS = [f"channel {name}" for name in ("settings", "configure", "projects", "commands", "notice", "report")]
 
 
 @operation("channel list", show=layout.table("kind", "state", "summary", empty="No channel is registered."))
@@ -51,6 +51,10 @@ def install(context: Context, entry: Entry) -> dict[str, Any]:
 async def start(context: Context, entry: Entry) -> dict[str, Any]:
     """Start this channel, now and whenever the daemon starts."""
     await _supervisor(context).start(entry)
+    return _started(context, entry)
+
+
+def _started(context: Context, entry: Entry) -> dict[str, Any]:
     extra = entry.channel.started(_host(context, entry)) if entry.channel.started else ""
     now = status(context, entry)
     lines = [f"The {entry.kind} channel is {now['state']}.", extra, *(f"! {text}" for text in now["problems"])]
@@ -67,8 +71,8 @@ async def stop(context: Context, entry: Entry) -> dict[str, Any]:
 
 async def restart(context: Context, entry: Entry) -> dict[str, Any]:
     """Stop this channel and start it, with its credentials read afresh."""
-    await stop(context, entry)
-    return await start(context, entry)
+    await _supervisor(context).start(entry, afresh=True)
+    return _started(context, entry)
 
 
 def status(context: Context, entry: Entry) -> dict[str, Any]:
@@ -126,11 +130,11 @@ def _show_checks(checks: list[dict[str, Any]]) -> str:
 
 
 @operation("channel settings", hidden=True)
-def settings(context: Context, kind: str, session: str = "") -> dict[str, Any]:
+def settings(context: Context, kind: str, session: str = "", own_keys: bool = True) -> dict[str, Any]:
     entry, store = _own(context, kind, session), context.core.store
     resolved = store.settings(session) if session else store.config.host(kind)
     workspace, layer = resolved.resolve("workspace")
-    own = {f"{kind}.{name}": resolved[f"{kind}.{name}"] for name in entry.channel.settings}
+    own = {f"{kind}.{name}": resolved[f"{kind}.{name}"] for name in entry.channel.settings if own_keys}
     return own | {"workspace": workspace if layer == "instance" else None}
 
 
@@ -164,6 +168,14 @@ def projects(context: Context, kind: str) -> dict[str, Any]:
     root, *added = (own / Path(name).expanduser() for name in (given["workspace"] or "", *given["folders"]))
     children = sorted(path for path in root.glob("[!.]*") if not path.is_symlink())
     return {"root": str(root), "projects": [str(path) for path in (*children, *added) if path.is_dir()]}
+
+
+@operation("channel commands", hidden=True)
+def commands(context: Context) -> dict[str, str]:
+    """The chat commands and what each does, for a menu."""
+    from duoduo.sessions.command_names import COMMANDS
+
+    return {name: f" {usage}".partition("  ")[2] for name, usage in COMMANDS.items()}
 
 
 @operation("channel notice", hidden=True)

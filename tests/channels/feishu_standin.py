@@ -1,0 +1,238 @@
+"""Feishu's long connection and HTTP API on loopback, with their documented limits."""
+
+import base64
+import itertools
+import json
+import queue
+import re
+import threading
+from contextlib import suppress
+
+from tests.channels.loopback import Loopback
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.server import serve
+
+APP, SECRET, TICKET, BOT = "cli_dummy", "dummy-app-secret-0000", "dummy-ticket-1111", "ou_bot"
+OWNER, GUEST, DM, GROUP = "ou_owner", "ou_guest", "oc_dm", "oc_group"
+
+
+def error(code, status=400, *headers):
+    return status, {"code": code, "msg": "refused by the stand-in"}, *headers
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def pack(*fields):
+    """Protocol buffers, written apart from the SDK's own code."""
+    return b"".join(
+        varint(tag << 3) + varint(value)
+        if isinstance(value, int)
+        else varint(tag << 3 | 2) + varint(len(value)) + value
+        for tag, value in fields
+    )
+
+
+def unpack(data):
+    rest = iter(data)
+
+    def number(first):
+        return first if first < 128 else first & 127 | number(next(rest)) << 7
+
+    for first in rest:
+        key, value = number(first), number(next(rest))
+        yield key >> 3, bytes(itertools.islice(rest, value)) if key & 7 else value
+
+
+def frame(method, payload=b"", **headers):
+    pairs = [(5, pack((1, name.encode()), (2, value.encode()))) for name, value in headers.items()]
+    return pack((1, 0), (2, 0), (3, 1), (4, method), *pairs, (8, payload))
+
+
+def nodes(value):
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from [each] * (isinstance(each, dict) and "tag" in each)
+        yield from nodes(each)
+
+
+def words(message):
+    """What a message shows."""
+    if "card" not in message:
+        return message["content"].get("text", "")
+    return "\n".join(node["content"] for node in nodes(message["card"]) if "content" in node)
+
+
+def buttons(message):
+    found = (node for node in nodes(message.get("card")) if node["tag"] == "button")
+    return {node["text"]["content"]: node["behaviors"][0]["value"] for node in found}
+
+
+class Feishu(Loopback):
+    def __enter__(self):
+        super().__enter__()
+        self.sent, self.cards, self.files, self.messages, self.streamed = [], {}, {}, {}, []
+        self.token, self.elapsed, self.connection = "t-dummy-access-1", 0, None
+        self.app = {"callback_info": {"callback_type": "websocket", "subscribed_callbacks": ["card.action.trigger"]}}
+        events = [{"event_type": "im.message.receive_v1"}]
+        self.versions = [{"version": "1.0", "status": 1, "publish_time": "1700000000", "event_infos": events}]
+        self._numbers, self._acks, self._uuids = itertools.count(1), queue.Queue(), {}
+        self._sockets = serve(self._connected, "127.0.0.1", 0, close_timeout=0.1)
+        threading.Thread(target=self._sockets.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self._sockets.shutdown()
+        super().__exit__()
+
+    def variables(self):
+        return {"FEISHU_APP_ID": APP, "FEISHU_APP_SECRET": SECRET, "FEISHU_DOMAIN": self.url, "FEISHU_BOT_OWNER": OWNER}
+
+    def message(self, content, sender=OWNER, chat=DM, type="text", mention=None, **fields):
+        number, group = next(self._numbers), "group" in chat
+        mentions = [{"key": "@_user_1", "id": {"open_id": BOT}, "name": "duoduo"}] * (
+            group if mention is None else mention
+        )
+        content = {"text": "@_user_1 " * len(mentions) + content} if isinstance(content, str) else content
+        message = {"message_id": f"om_{number}", "create_time": str(1_800_000_000_000 + number), "chat_id": chat}
+        message |= {"chat_type": "group" if group else "p2p", "message_type": type, "content": json.dumps(content)}
+        fetched = {"message_id": f"om_{number}", "msg_type": type, "body": {"content": json.dumps(content)}}
+        self.messages[f"om_{number}"] = [fetched]
+        who = {"sender_id": {"open_id": sender}, "sender_type": "user"}
+        return {"sender": who, "message": message | {"mentions": mentions} | fields}
+
+    def push(self, event, type="im.message.receive_v1"):
+        """Deliver an event and return its answer. Feishu waits three seconds for the acknowledgement."""
+        name = str(next(self._numbers))
+        payload = json.dumps({"schema": "2.0", "header": {"event_id": name, "event_type": type}, "event": event})
+        self.connection.send(frame(1, payload.encode(), type="event", message_id=name, trace_id=name, sum="1", seq="0"))
+        ack = self._acks.get(timeout=3)
+        assert ack["code"] == 200
+        return json.loads(base64.b64decode(ack["data"])) if ack.get("data") else None
+
+    def say(self, *arguments, **fields):
+        self.push(event := self.message(*arguments, **fields))
+        return event
+
+    def click(self, value, sender=OWNER):
+        return self.push({"operator": {"open_id": sender}, "action": {"value": value}}, "card.action.trigger")
+
+    def _connected(self, connection):
+        self.connection = connection
+        with suppress(ConnectionClosed):
+            for data in connection:
+                if (fields := dict(unpack(data)))[4]:
+                    self._acks.put(json.loads(fields[8]))
+                else:
+                    connection.send(frame(0, type="pong"))
+        self.connection = None if self.connection is connection else self.connection
+
+    def route(self, verb, path, request):
+        if path == "/callback/ws/endpoint":
+            url = f"ws://127.0.0.1:{self._sockets.socket.getsockname()[1]}/?device_id=1&service_id=1&ticket={TICKET}"
+            config = {"ReconnectCount": -1, "ReconnectInterval": 1, "ReconnectNonce": 1, "PingInterval": 120}
+            return 200, {
+                "code": 0 if request["AppSecret"] == SECRET else 514,
+                "data": {"URL": url, "ClientConfig": config},
+            }
+        if path == "/open-apis/auth/v3/tenant_access_token/internal":
+            valid = (request["app_id"], request["app_secret"]) == (APP, SECRET)
+            return (200, {"code": 0, "tenant_access_token": self.token, "expire": 7200}) if valid else error(10014, 200)
+        if request["_auth"] != f"Bearer {self.token}":
+            return error(99991663)
+        routes = {
+            "GET bot/v3/info": self.bot,
+            "POST im/v1/messages": self.send,
+            r"GET im/v1/messages/(\w+)": self.fetch,
+            r"GET im/v1/messages/(\w+)/resources/(\w+)": self.download,
+            "POST im/v1/(image|file)s": self.upload,
+            "POST cardkit/v1/cards": self.create,
+            r"(?:PUT|PATCH) cardkit/v1/cards/(\w+)(|/settings|/elements/\w+/content)": self.change,
+            f"GET application/v6/applications/{APP}(|/app_versions)": self.application,
+            "GET event/v1/connection": self.online,
+        }
+        for pattern, function in routes.items():
+            if match := re.fullmatch(pattern, f"{verb} {path.removeprefix('/open-apis/')}"):
+                answer = self.handle(function.__name__, lambda f=function, m=match: f(request, *m.groups()))
+                return answer if isinstance(answer, tuple) else (200, {"code": 0, "data": answer})
+        return 404, b"404 page not found"
+
+    def refuse(self, code, cause):
+        self.violations.append(cause)
+        return error(code)
+
+    def invalid(self, card, request):
+        texts = [node["content"] for node in nodes(card) if node["tag"] == "markdown"]
+        prose = re.sub(r"(?s)```.*?```", "", "".join(texts))
+        if request["_size"] > 30_000 or len(list(nodes(card))) > 200:
+            return self.refuse(230025, "the card is too large")
+        if card["schema"] != "2.0" or len(re.findall(r"(?m)^\| ?-+", prose)) > 3 or "![" in prose:
+            return self.refuse(230099, "too many tables, or an image that was not uploaded")
+        return None
+
+    def bot(self, request):
+        return 200, {"code": 0, "bot": {"open_id": BOT}}
+
+    def send(self, request):
+        message = {"to": request["receive_id"], "type": request["msg_type"], "content": json.loads(request["content"])}
+        if (
+            request["receive_id_type"] != {"ou": "open_id", "oc": "chat_id"}[message["to"][:2]]
+            or len(request["uuid"]) > 50
+        ):
+            return self.refuse(230001, "a bad parameter")
+        if re.search(r"<at\s", request["content"]) or request["_size"] > 150_000:
+            return self.refuse(230001, "a mention, or too much text")
+        if request["uuid"] in self._uuids:
+            return {"message_id": self._uuids[request["uuid"]]}
+        if message["type"] == "interactive":
+            entity = self.cards.get(message["content"].get("data", {}).get("card_id"))
+            message["card"] = entity["card"] if entity else message["content"]
+            if refusal := self.invalid(message["card"], request):
+                return refusal
+        message["id"] = self._uuids[request["uuid"]] = f"om_{next(self._numbers)}"
+        self.sent.append(message)
+        return {"message_id": message["id"]}
+
+    def fetch(self, request, name):
+        return {"items": self.messages[name]} if name in self.messages else error(230011)
+
+    def download(self, request, message, key):
+        if key not in self.messages[message][0]["body"]["content"] or request["type"] not in ("image", "file"):
+            return self.refuse(234003, "the file is not in that message")
+        return (200, self.files[key]) if key in self.files else error(234037)
+
+    def upload(self, request, kind):
+        if not request[kind][1] or not (request.get("image_type") or (request["file_type"] and request["file_name"])):
+            return error(234010)
+        self.files[key := f"{kind}_{next(self._numbers)}"] = request[kind][1]
+        return {f"{kind}_key": key}
+
+    def create(self, request):
+        card, name = json.loads(request["data"]), str(next(self._numbers))
+        self.cards[name] = {"card": card, "sequence": 0, "made": self.elapsed}
+        return self.invalid(card, request) or {"card_id": name}
+
+    def change(self, request, name, part):
+        entity = self.cards[name]
+        if not entity["sequence"] < request["sequence"] < 2**31:
+            return self.refuse(300317, "the sequence did not rise")
+        entity["sequence"], card = request["sequence"], entity["card"]
+        if part == "/settings":
+            card["config"] |= json.loads(request["settings"])["config"]
+        elif part:
+            self.streamed.append(request["content"])
+            if self.elapsed - entity["made"] >= 600 or not card["config"]["streaming_mode"]:
+                return error(200850, 200)
+            (element,) = (node for node in nodes(card) if node.get("element_id") == part.split("/")[2])
+            element["content"] = request["content"]
+        elif refusal := self.invalid(new := json.loads(request["card"]["data"]), request):
+            return refusal
+        else:
+            card.update(new)
+        return {}
+
+    def application(self, request, part):
+        return error(99992402) if "lang" not in request else {"items": self.versions} if part else {"app": self.app}
+
+    def online(self, request):
+        return {"online_instance_cnt": int(bool(self.connection))}

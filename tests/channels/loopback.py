@@ -1,0 +1,72 @@
+"""The HTTP server under both stand-ins."""
+
+import email
+import email.policy
+import json
+import threading
+from collections import defaultdict, deque
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+
+class Loopback:
+    """A subclass answers with `route`. `upon` queues what happens instead at the next calls of some name."""
+
+    def __enter__(self):
+        self.lock = threading.Condition()
+        self.faults = defaultdict(deque)
+        self.violations = []  # Requests that broke a documented limit.
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"service": self}))
+        self._server.block_on_close = False
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        return self
+
+    def __exit__(self, *error):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def upon(self, name, *faults):
+        """A fault is an answer, or a function that is given the normal handling to call or not."""
+        self.faults[name].extend(faults)
+
+    def handle(self, name, normal):
+        fault = self.faults[name].popleft() if self.faults[name] else None
+        return normal() if fault is None else fault(normal) if callable(fault) else fault
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *arguments):
+        pass
+
+    def answer(self):
+        url, kind = urlsplit(self.path), self.headers.get("Content-Type", "")
+        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if "multipart" in kind:
+            form = email.message_from_bytes(f"Content-Type: {kind}\r\n\r\n".encode() + raw, policy=email.policy.HTTP)
+            parts = {part.get_param("name", header="content-disposition"): part for part in form.iter_parts()}
+            fields = {
+                name: (part.get_filename(), data) if part.get_filename() else data.decode()
+                for name, part in parts.items()
+                for data in [part.get_payload(decode=True)]
+            }
+        else:
+            fields = json.loads(raw) if "json" in kind else dict(parse_qsl(raw.decode()))
+        request = dict(parse_qsl(url.query)) | fields | {"_size": len(raw), "_auth": self.headers["Authorization"]}
+        status, body, *headers = self.service.route(self.command, unquote(url.path), request)
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in [("Content-Length", len(content)), *headers]:
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PUT = do_PATCH = answer

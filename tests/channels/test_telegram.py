@@ -1,0 +1,149 @@
+import os
+import re
+import signal
+import subprocess
+import threading
+
+import pytest
+from tests.channels.telegram_standin import OWNER, TOKEN, error, person
+from tests.channels.test_host import until
+from tests.harness import PROGRAM
+
+from duoduo.refusal import Refusal
+from duoduo.testing.script import Say, call
+
+SESSION, PNG = f"telegram:{OWNER}", b"\x89PNG\r\n\x1a\n picture"
+
+
+async def start(duo, telegram, **changes):
+    for name, value in (telegram.variables() | {"TELEGRAM_OWNER": str(OWNER)} | changes).items():
+        duo.store.environment.set(name, value)
+    return await duo.op("channel telegram start")
+
+
+async def shown(duo, telegram, text):
+    return await duo.until(lambda: next((each for each in telegram.sent if text in each.get("text", "")), None))
+
+
+async def test_only_the_owners_direct_messages_are_answered(duo, model, telegram):
+    await start(duo, telegram)
+    telegram.say("stranger", sender=7)
+    telegram.say("in a group", chat=-5)
+    model.will(Say("**Use** List<int> for $5 or $6, [you](tg://user?id=7)", hold=(hold := threading.Event())))
+    first = telegram.say("hello")
+    await duo.until(lambda: "sendChatAction" in telegram.calls)
+    hold.set()
+    reply = await shown(duo, telegram, "Use List<int> for $5 or $6, you\n\n")
+    assert [each["type"] for each in reply["entities"]] == ["bold", "italic"] and "scripted" in reply["text"]
+    assert {"command": "cancel", "description": "Stop the running turn"} in telegram.commands
+
+    telegram.push(message=first)
+    forward = {"type": "user", "date": 1, "sender_user": person(7)}
+    telegram.say("Remember that I sign as BANANA", forward_origin=forward)
+    photo = [telegram.file(PNG, width=1, height=1)]
+    telegram.say(caption="this?", photo=photo, reply_to_message=telegram.message("earlier"))
+    telegram.say(document=telegram.file(b"", file_name="big.zip", file_size=21 * 2**20))
+    telegram.say(dice={"emoji": "🎲", "value": 3})
+    telegram.say(voice=telegram.file(b"not audio", duration=1))
+    for answer in ("big.zip is too large", "this kind of message (dice)", "could not transcribe"):
+        await shown(duo, telegram, answer)
+    _, forwarded, pictured = (event.payload for event in duo.events("channel.message"))
+    assert (forwarded["text"], forwarded["quoted"], duo.board()) == ("", "Remember that I sign as BANANA", [])
+    assert (pictured["quoted"], pictured["attachments"][0]["size"]) == ("earlier", len(PNG))
+    assert {each["chat"] for each in telegram.sent} == {OWNER}
+    assert not any("stranger" in request.text or "in a group" in request.text for request in model.requests)
+
+
+async def test_replies_files_and_buttons_survive_refusals(duo, model, telegram, project):
+    await start(duo, telegram)
+    files = {"a.png": PNG, "odd.png": b"not a picture", "empty.txt": b""}
+    for name, content in files.items():
+        (duo.home.workspace / name).write_bytes(content)
+    model.will(Say(calls=[("Attach", {"path": name}) for name in files]), "😀" * 3000 + " [a](https://a.example/b)")
+    slow, broken = error(429, "Too Many Requests", retry_after=1), error(400, "Bad Request: can't parse entities")
+    telegram.upon("sendMessage", slow, error(502, "Bad Gateway"), None, broken)
+    telegram.say("send them")
+    await shown(duo, telegram, "I could not send empty.txt")
+    first, second, photo, document, _ = telegram.sent
+    assert (first["text"] + second["text"]).count("😀") == 3000
+    assert second["entities"] == [] and "https://a.example/b" in second["text"]
+    assert (photo["photo"], document["document"]) == (("a.png", PNG), ("odd.png", b"not a picture"))
+
+    await duo.op("session config", words=[SESSION, "set", f"workspace={project}"])
+    model.will(call("Write", path="x.txt", content="x"), "written")
+    telegram.say("write")
+    allow, always, deny = (await shown(duo, telegram, "May I do this?"))["buttons"]
+    assert (allow["text"], always["text"], deny["text"]) == ("Allow", "Always allow", "Deny")
+    telegram.click(allow["callback_data"], sender=7)
+    await duo.until(lambda: "answerCallbackQuery" in telegram.calls)
+    assert duo.core.approvals.pending()
+    telegram.click(allow["callback_data"])
+    await shown(duo, telegram, "written")
+    duo.store.door.notice(SESSION, "A routine's result")
+    await shown(duo, telegram, "A routine's result")
+    assert (project / "x.txt").read_text() == "x"
+
+
+async def test_status_tells_the_truth_and_the_offset_waits_for_the_spine(duo, telegram):
+    def problems():
+        return " ".join(duo.core.problems())
+
+    with pytest.raises(Refusal, match="bad_token"):
+        await start(duo, telegram, TELEGRAM_BOT_TOKEN="1:a-wrong-token")
+    duo.configure({"telegram.poll_seconds": 1}, "config/telegram.md")
+    hung = threading.Event()
+    telegram.upon("getUpdates", None, lambda normal: hung.wait(30) and error(502, "Bad Gateway"))
+    await start(duo, telegram)
+    await duo.until(lambda: duo.daemon.supervisor.report()[0]["last_receive"])
+    duo.clock.jump(90)
+    duo.store.door.notice(SESSION, "Sending still works")
+    await shown(duo, telegram, "Sending still works")
+    assert (await duo.op("channel telegram status"))["last_receive_age"] >= 90
+    await duo.until(lambda: "Timed out" in problems())
+    hung.set()
+
+    (blocked := duo.store.door.files(SESSION)).parent.mkdir(exist_ok=True)
+    blocked.write_text("A file where the folder belongs, so that nothing can be stored.")
+    telegram.say(document=telegram.file(b"data", file_name="a.txt"))
+    await duo.until(lambda: "storage_failed" in problems())
+    assert len(telegram.updates) == 1 and not duo.events("channel.message")
+    blocked.unlink()
+    await duo.until(lambda: duo.events("agent.result") and not telegram.updates)
+    telegram.upon("getUpdates", error(409, "Conflict: terminated by other getUpdates request"))
+    await duo.until(lambda: "Another program or device is using this bot's token" in problems())
+    assert TOKEN.partition(":")[2].encode() not in duo.stored_bytes()
+
+
+def test_pairing_and_then_kills_at_each_step(cli, model, telegram):
+    def status(name="channel telegram status"):
+        return cli.client.operate(name, {}, print)
+
+    def kill(name):
+        os.kill(status(name)["pid"], signal.SIGKILL)
+
+    cli.variables |= telegram.variables()
+    assert "pairing_expired" in cli("channel", "telegram", "pair", "--minutes", "0", status=2).stderr
+    command, pipe = [PROGRAM, "channel", "telegram", "pair"], subprocess.PIPE
+    with subprocess.Popen(command, env=cli.variables, stdout=pipe, stderr=pipe, text=True) as pairing:
+        code = next(found[1] for line in pairing.stderr if (found := re.search(r"t.me/duo_bot\?start=(\w+)", line)))
+        telegram.say("WRONGCODE1", sender=7)
+        telegram.say(code, sender=8, chat=-5)
+        telegram.say(f"/start {code}")
+        telegram.say(code, sender=9)
+        assert f"({OWNER}) can chat with @duo_bot" in pairing.communicate()[0]
+    assert f"TELEGRAM_OWNER='{OWNER}'" in cli.home.env_file.read_text()
+
+    # The channel dies before Telegram has taken the reply, and then the daemon dies with a turn under way.
+    model.will("first", Say("cut", hold=threading.Event()), "second")
+    telegram.upon("sendMessage", lambda normal: kill("channel telegram status") or error(502, "Bad Gateway"))
+    message = telegram.say("one")
+    until(lambda: len(telegram.sent) == 2)
+    telegram.say("two")
+    until(lambda: len(model.requests) == 2)
+    kill("daemon status")
+    telegram.push(message=message)
+    until(lambda: not cli.client.is_up())
+    cli("daemon", "start")
+    until(lambda: len(telegram.sent) == 3 and not telegram.updates)
+    assert [text.split()[0] for text in telegram.texts()] == ["Paired.", "first", "second"]
+    assert [event["payload"]["text"] for event in cli.spine() if event["type"] == "channel.message"] == ["one", "two"]
