@@ -104,7 +104,7 @@ def _instant(value: object) -> str:
             moment = datetime.strptime(text, spelling) if spelling else datetime.fromisoformat(text)  # noqa: DTZ007
         except ValueError:
             continue
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat()
+        return (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat()
     raise ValueError(f"the time {value!r} is not clear; write it like 2026-05-08T13:56:00Z")
 
 
