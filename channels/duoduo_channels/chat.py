@@ -6,12 +6,13 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from duoduo.channel import Host
 from duoduo.refusal import Refusal
 from duoduo_channels.link import Event, Link
+from duoduo_channels.outbox import ASKED
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -52,18 +53,25 @@ def _is_private(host: str) -> bool:
     return ipaddress.ip_address(host).is_private
 
 
-def choices(request: Event) -> dict[str, str]:
-    return {choice: label for choice, label in CHOICES.items() if choice != "always" or request["payload"]["rule"]}
+class Question(NamedTuple):
+    approval: str
+    text: str  # To be shown exactly, not as Markdown.
+    choices: dict[str, str]
+
+
+def question(event: Event) -> Question | None:
+    """A request for approval, or a notice that passes on a routine's."""
+    payload, name = event["payload"], event["id"]
+    choices = {choice: label for choice, label in CHOICES.items() if choice != "always" or payload.get("rule")}
+    if event["type"] == ASKED:
+        text = f"May I do this?\n\n{payload['text']}\n\nAnswer with a button, /allow {name} or /deny {name}."
+        return Question(name, text, choices)
+    return Question(payload["approval"], payload["text"], choices) if "approval" in payload else None
 
 
 def decision(choice: str, approval: str) -> str:
     """A click as the command that the owner could have typed."""
     return f"/allow {approval} always" if choice == "always" else f"/{choice} {approval}"
-
-
-def asking(request: Event) -> str:
-    name = request["id"]
-    return f"May I do this?\n\n{request['payload']['text']}\n\nAnswer with a button, /allow {name} or /deny {name}."
 
 
 def unsupported(what: str) -> str:

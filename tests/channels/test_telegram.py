@@ -1,7 +1,9 @@
+import asyncio
 import os
 import re
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -79,9 +81,44 @@ async def test_replies_files_and_buttons_survive_refusals(duo, model, telegram, 
     assert duo.core.approvals.pending()
     telegram.click(allow["callback_data"])
     await shown(duo, telegram, "written")
-    duo.store.door.notice(SESSION, "A routine's result")
-    await shown(duo, telegram, "A routine's result")
     assert (project / "x.txt").read_text() == "x"
+
+
+async def test_a_routine_is_proposed_asks_and_reports_in_the_chat(duo, model, telegram):
+    await start(duo, telegram)
+    model.will(call("Job", action="add", name="news", schedule="0 9 * * *", mission="Tell the news"), "proposed")
+    telegram.say("every morning")
+    allow, _ = (await shown(duo, telegram, "Tell the news"))["buttons"]
+    await shown(duo, telegram, "proposed")
+    telegram.click(allow["callback_data"])
+    await shown(duo, telegram, "Allowed.")
+    model.will(call("Shell", command="true", network=True), "the news")
+    running = asyncio.create_task(duo.op("job run", name="news"))
+    await shown(duo, telegram, "Routine news is waiting for approval")
+    request = await duo.asked()
+    duo.store.door.notice(SESSION, "With buttons", approval=request.id)
+    telegram.click((await shown(duo, telegram, "With buttons"))["buttons"][-1]["callback_data"])
+    await shown(duo, telegram, "Routine news:\n\nthe news")
+    assert duo.core.approvals.decision(request).payload["answer"] == "denied"
+    await running
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(600)
+async def test_a_voice_note_is_transcribed(duo, telegram, tmp_path):
+    import soundfile
+    import soxr
+
+    variables = os.environ | duo.home.variables() | {"ALADUO_WHISPER_MODEL": "tiny"}
+    subprocess.run([sys.executable, "-m", "duoduo_perception", "install"], env=variables, check=True)
+    voice, wav, note = next(duo.home.var.glob("cache/perception/en_*.onnx")), tmp_path / "a.wav", tmp_path / "a.ogg"
+    said = b"What will the weather be like tomorrow morning?"
+    subprocess.run([sys.executable, "-m", "piper", "-m", voice, "-f", wav], input=said, check=True)
+    soundfile.write(note, soxr.resample(*soundfile.read(wav), 48_000), 48_000, subtype="OPUS")
+    await start(duo, telegram, ALADUO_WHISPER_MODEL="tiny")
+    telegram.say(voice=telegram.file(note.read_bytes(), duration=3))
+    (message,) = await duo.until(lambda: duo.events("channel.message"))
+    assert "tomorrow" in message.text and message.origin == "owner"
 
 
 async def test_status_tells_the_truth_and_the_offset_waits_for_the_spine(duo, telegram):
@@ -92,14 +129,15 @@ async def test_status_tells_the_truth_and_the_offset_waits_for_the_spine(duo, te
         await start(duo, telegram, TELEGRAM_BOT_TOKEN="1:a-wrong-token")
     duo.configure({"telegram.poll_seconds": 1}, "config/telegram.md")
     hung = threading.Event()
-    telegram.upon("getUpdates", None, lambda normal: hung.wait(30) and error(502, "Bad Gateway"))
+    telegram.upon("getUpdates", None, *[lambda normal: hung.wait(30) and (200, {"ok": True, "result": []})] * 20)
     await start(duo, telegram)
     await duo.until(lambda: duo.daemon.supervisor.report()[0]["last_receive"])
     duo.clock.jump(90)
     duo.store.door.notice(SESSION, "Sending still works")
     await shown(duo, telegram, "Sending still works")
     assert (await duo.op("channel telegram status"))["last_receive_age"] >= 90
-    await duo.until(lambda: "Timed out" in problems())
+    await duo.until(lambda: "Timed out" in problems() and len(telegram.faults["getUpdates"]) < 19)  # It tried again.
+    telegram.faults.clear()
     hung.set()
 
     (blocked := duo.store.door.files(SESSION)).parent.mkdir(exist_ok=True)

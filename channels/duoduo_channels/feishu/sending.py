@@ -11,7 +11,7 @@ from duoduo_channels.feishu.api import Api, Rejected
 from duoduo_channels.feishu.people import People
 from duoduo_channels.feishu.process import ProcessCard, ProcessCards
 from duoduo_channels.link import Event, Link
-from duoduo_channels.outbox import ASKED, Part
+from duoduo_channels.outbox import Part
 
 REMEMBERED = 200
 MAX_IMAGE_BYTES = 10 * 2**20
@@ -30,8 +30,8 @@ class Sender:
     def parts(self, event: Event) -> list[Part]:
         place, payload = event["session_key"].partition(":")[2], event["payload"]
         name = f"{event['id']} {event['ts']}"
-        if event["type"] == ASKED:
-            return self._question(event, place, name)
+        if asked := chat.question(event):
+            return self._question(asked, place, name)
         footer, process = payload.get("footer", ""), self.process.of(event)
         texts = cards.pieces(payload["text"]) or [""] * bool(footer)
         parts: list[Part] = []
@@ -42,15 +42,15 @@ class Sender:
         parts += [partial(self._file, place, each) for each in payload.get("attachments", ())]
         return parts + [partial(self.process.forget, event)] * bool(process)
 
-    def _question(self, event: Event, place: str, name: str) -> list[Part]:
-        receiver, value = self._people.where_owner_is(place), {"approval": event["id"], "chat": place}
+    def _question(self, asked: chat.Question, place: str, name: str) -> list[Part]:
+        receiver, value = self._people.where_owner_is(place), {"approval": asked.approval, "chat": place}
         buttons = [
             cards.button(label, value | {"choice": choice}, "primary" if choice == "allow" else "default")
-            for choice, label in chat.choices(event).items()
+            for choice, label in asked.choices.items()
         ]
-        whole = f"From the chat {place}: " * (receiver != place) + chat.asking(event)
-        texts = [whole[start : start + 3000] for start in range(0, len(whole), 3000)]  # Shown exactly, not as Markdown.
-        self._remember(event["id"], texts[-1])
+        whole = f"From the chat {place}: " * (receiver != place) + asked.text
+        texts = [whole[start : start + 3000] for start in range(0, len(whole), 3000)]
+        self._remember(asked.approval, texts[-1])
         parts: list[Part] = []
         for number, text in enumerate(texts, 1):
             card = cards.card(cards.literal(text), *[cards.row(buttons)] * (number == len(texts)), summary=text)

@@ -12,7 +12,7 @@ from telegram.error import BadRequest, RetryAfter, TelegramError
 from duoduo.refusal import Failure, Refusal
 from duoduo_channels import chat
 from duoduo_channels.link import Event, Link
-from duoduo_channels.outbox import ANSWERS, ASKED, Later, Part
+from duoduo_channels.outbox import ANSWERS, Later, Part
 from duoduo_channels.telegram.bot import pause_of
 from duoduo_channels.telegram.formatting import Piece, formatted, plain
 
@@ -31,11 +31,13 @@ class Sender:
     def parts(self, event: Event) -> list[Part]:
         if event["session_key"] != self._session:
             raise Failure("not_paired", "That account is not the paired one.")
-        payload, name = event["payload"], event["id"]
+        payload = event["payload"]
         sends: list[Callable[[], Awaitable[None]]]
-        if event["type"] == ASKED:
-            row = [InlineKeyboardButton(label, callback_data=f"{c}:{name}") for c, label in chat.choices(event).items()]
-            *first, last = plain(chat.asking(event))
+        if asked := chat.question(event):
+            row = [
+                InlineKeyboardButton(label, callback_data=f"{c}:{asked.approval}") for c, label in asked.choices.items()
+            ]
+            *first, last = plain(asked.text)
             sends = [*(partial(self._text, p) for p in first), partial(self._text, last, InlineKeyboardMarkup([row]))]
         else:
             sends = [partial(self._text, piece) for piece in formatted(payload["text"], payload.get("footer", ""))]

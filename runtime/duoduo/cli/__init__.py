@@ -37,7 +37,7 @@ class Words(click.Group):
             return _command(operation)
         if any(name.startswith(" ".join(words) + " ") for name in known):
             module = sys.modules[next(iter(known.values())).function.__module__]
-            return Words(words, help=None if self._words else module.__doc__)
+            return Words(words, help=registry.summaries.get(" ".join(words)) if self._words else module.__doc__)
         return None
 
 

@@ -172,7 +172,9 @@ class Api:
         session = self._store.roster.get(message.session)
         shared = message.shared or bool(session and session.shared)
         for request in self._core.approvals.pending():
-            near = request.session_key == message.session if shared else kind_of(request.session_key) == message.source
+            # A routine's question is put to the conversation that reads its results.
+            asked_in = (self._store.door.noticed(f"job {request.id}") or request).session_key
+            near = asked_in == message.session if shared else kind_of(asked_in) == message.source
             if not near and request.id in message.text.lower().split():
                 raise Refusal("out_of_scope", "That approval belongs to another conversation. Answer it there.")
 

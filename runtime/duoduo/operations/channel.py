@@ -263,6 +263,7 @@ def _command(command: Command, entry: Entry) -> Callable[..., Any]:
 
 def _define(entry: Entry) -> None:
     words = f"channel {entry.kind}"
+    registry.summaries[words] = entry.channel.summary
     operation(f"{words} install", "caller")(_verb(install, entry))
     operation(f"{words} start", "daemon")(_verb(start, entry))
     operation(f"{words} stop")(_verb(stop, entry))

@@ -127,6 +127,7 @@ class Operation(NamedTuple):
 
 
 _defined: dict[str, Operation] = {}
+summaries: dict[str, str] = {}  # Help for leading words that are no module, such as `channel feishu`.
 
 
 def operation(
