@@ -4,8 +4,7 @@ import threading
 
 import pytest
 
-from duoduo.backends import history
-from duoduo.backends.builtin import request
+from duoduo.backends import history, request
 from duoduo.store.events import Event
 from duoduo.store.spine import Spine
 from duoduo.testing import chat_completions

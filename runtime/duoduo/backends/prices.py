@@ -3,6 +3,14 @@
 import functools
 from typing import Any
 
+from duoduo.backends.seam import Usage
+
+
+def usage(model: str | None, sent: int, received: int, cached: int = 0, stored: int = 0) -> Usage:
+    """One call at list prices. Tokens read from the cache and tokens stored in it are among those sent."""
+    priced = _look_up(model, "", sent, received, cached, stored) if model and sent else None
+    return Usage(model, sent, received, cached, float(priced.total_price) if priced else None)
+
 
 def cost(model: str, url: str, input_tokens: int, output_tokens: int, cached_tokens: int) -> float | None:
     priced = _look_up(model, url, input_tokens, output_tokens, min(cached_tokens, input_tokens))
@@ -15,13 +23,15 @@ def window(model: str, url: str) -> int | None:
     return priced.model.context_window if priced else None
 
 
-def _look_up(model: str, url: str, input_tokens: int, output_tokens: int, cached_tokens: int) -> Any:
+def _look_up(model: str, url: str, sent: int, received: int, cached: int, stored: int = 0) -> Any:
     import genai_prices
 
-    usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached_tokens)
+    counts = genai_prices.Usage(
+        input_tokens=sent, output_tokens=received, cache_read_tokens=cached, cache_write_tokens=stored
+    )
     for provider_url in dict.fromkeys([url or None, None]):
         try:
-            return genai_prices.calc_price(usage, model, provider_api_url=provider_url)
+            return genai_prices.calc_price(counts, model, provider_api_url=provider_url)
         except LookupError:
             continue
     return None

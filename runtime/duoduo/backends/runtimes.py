@@ -1,12 +1,25 @@
 """Runtimes by name. Each is imported when a session first uses it, and none ever stands in for another."""
 
 import importlib
+from typing import TYPE_CHECKING
 
 from duoduo.backends.seam import Backend
-from duoduo.refusal import Refusal
+from duoduo.refusal import unknown
+from duoduo.store.keys import RUNTIMES
 from duoduo.store.store import Store
 
-_CLASSES = {"builtin": "duoduo.backends.builtin.loop:Builtin"}
+if TYPE_CHECKING:
+    from duoduo.backends.vendors.agent import Agent
+
+VENDORS = tuple(name for name in RUNTIMES if name != "builtin")
+
+
+def adapter(name: str) -> "type[Agent]":
+    """A vendor's adapter is the class that bears its name, in the module that does."""
+    if name not in VENDORS:
+        raise unknown("runtime_unavailable", "vendor runtime", name, VENDORS)
+    found: type[Agent] = getattr(importlib.import_module(f"duoduo.backends.{name}"), name.capitalize())
+    return found
 
 
 class Runtimes:
@@ -16,12 +29,18 @@ class Runtimes:
 
     def __getitem__(self, name: str) -> Backend:
         if name not in self._loaded:
-            if name not in _CLASSES:
-                raise Refusal("runtime_unavailable", f"The {name} runtime is not installed. Set another `runtime`.")
-            module, _, attribute = _CLASSES[name].partition(":")
-            self._loaded[name] = getattr(importlib.import_module(module), attribute)(self._store)
+            self._loaded[name] = self._load(name)
         return self._loaded[name]
 
     async def close(self) -> None:
         for backend in self._loaded.values():
             await backend.close()
+
+    def _load(self, name: str) -> Backend:
+        if name == "builtin":
+            from duoduo.backends.builtin.loop import Builtin
+
+            return Builtin(self._store)
+        from duoduo.backends.vendors.loop import Vendor
+
+        return Vendor(self._store, adapter(name))

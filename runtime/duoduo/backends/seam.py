@@ -13,7 +13,7 @@ from duoduo.tool import Outcome, Reach, Tool
 
 @dataclass(frozen=True)
 class Model:
-    name: str
+    name: str  # Empty when the runtime chooses for itself.
     capable: bool = True  # It can call tools and judge.
     max_effort: str = "max"  # A higher level runs as `high`.
     local: bool = False  # What it is sent stays on the owner's machine or network.

@@ -27,6 +27,8 @@ def choose_model(home: Home) -> None:
         if not catalogue.find(catalogue.STARTER).path(home).exists():
             _run(home, "model pull", name=catalogue.STARTER)
         return
+    from duoduo.backends import runtimes
+
     models = list(dict.fromkeys([catalogue.recommended().name, catalogue.STARTER]))
     _say("Which model should duoduo think with?\n\n  1  An OpenAI-compatible endpoint, hosted or your own")
     for number, entry in enumerate(map(catalogue.find, models), 2):
@@ -35,7 +37,14 @@ def choose_model(home: Home) -> None:
             f"  {number}  {entry.name} on this machine: {entry.download_mb / 1000:.1f} GB, "
             f"about {entry.speed} tokens a second{limits}"
         )
-    choice = click.prompt("\nChoice", default=2, type=click.IntRange(1, len(models) + 1), err=True)
+    first = len(models) + 2
+    installed = [name for name in runtimes.VENDORS if runtimes.adapter(name).program.locate(home, environment)]
+    for number, name in enumerate(installed, first):
+        _say(f"  {number}  {name.capitalize()}, which is installed here, on your own sign-in or key for it")
+    choice = click.prompt("\nChoice", default=2, type=click.IntRange(1, first + len(installed) - 1), err=True)
+    if choice >= first:
+        _run(home, "session config", words=["set", f"runtime={installed[choice - first]}"], global_=True)
+        return
     if choice == 1:
         _ask_endpoint(environment)
         return

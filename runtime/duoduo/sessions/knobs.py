@@ -31,9 +31,9 @@ async def turn(runner: Runner, session: str, knob: str, value: str) -> dict[str,
         if refusal.code == "unknown_model" and knob == "model" and layer == "session" and value:
             raise
     store.roster.update(session, overrides=overrides)
-    if knob == "model" and not current and model:
+    if knob == "model" and not current and model and model.name:
         current, layer = model.name, "environment" if model.name == store.environment.get("ALADUO_MODEL") else "default"
     text = f"{knob.capitalize()}: {current or 'left to the runtime'} (from the {layer} layer)."
     if knob == "effort" and current and model and keys.EFFORTS.index(current) > keys.EFFORTS.index(model.max_effort):
-        text += f" {model.name} has no {current} level, so {current} runs as high."
+        text += f" {model.name or runtime} has no {current} level, so {current} runs as high."
     return {"session_key": session, "runtime": runtime, knob: current, "layer": layer, "text": text}

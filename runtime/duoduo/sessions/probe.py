@@ -32,6 +32,7 @@ async def probe(runner: Runner, stage: Stage) -> AsyncIterator[tuple[bool, str]]
         settings = store.config.host()
         backend = runner.runtimes[settings["runtime"]]
         model = await backend.describe(settings)
+        name = model.name or settings["runtime"]
         reach = Reach(SESSION, (OWNER, EVERYONE), True, store.home.workspace, True, connected=True)
         tools = await stage.tools(reach) if model.capable else []
         system = stage.system(settings, reach, store.clock.now().isoformat() if model.capable else None)
@@ -41,9 +42,9 @@ async def probe(runner: Runner, stage: Stage) -> AsyncIterator[tuple[bool, str]]
             fix = (
                 "" if fits else f" That leaves under {CONVERSATION_ROOM:,} to talk in. Raise the server's context size."
             )
-            yield fits, f"Our prompt and tools take about {size:,} tokens of {model.name}'s window of {window:,}.{fix}"
+            yield fits, f"Our prompt and tools take about {size:,} tokens of {name}'s window of {window:,}.{fix}"
         if not model.capable:
-            yield True, f"{model.name} is marked not capable: it gets no tools, and memory learns by code alone."
+            yield True, f"{name} is marked not capable: it gets no tools, and memory learns by code alone."
             return
         setup = Setup(
             settings,
@@ -60,9 +61,7 @@ async def probe(runner: Runner, stage: Stage) -> AsyncIterator[tuple[bool, str]]
             yield False, failure.message
             return
     if word in heard:
-        yield True, f"{model.name} answers and can call tools."
+        yield True, f"{name} answers and can call tools."
     else:
-        yield (
-            False,
-            f"{model.name} called no tool. Run `duoduo session config --global set builtin.capable=false`.",
-        )
+        fix = "Choose another, or for an endpoint run `duoduo session config --global set builtin.capable=false`."
+        yield False, f"{name} called no tool. {fix}"

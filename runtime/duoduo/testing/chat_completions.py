@@ -9,6 +9,17 @@ from typing import Any
 from duoduo.testing.script import Request, Say, text_of
 
 
+def as_chat(sent: dict[str, Any]) -> dict[str, Any]:
+    return sent
+
+
+def counts(request: Request, say: Say) -> tuple[int, int, int]:
+    """Tokens sent, received and, among those sent, cached."""
+    usage = _usage(request, say)
+    cached = usage.get("prompt_tokens_details", {}).get("cached_tokens", 0)
+    return usage["prompt_tokens"], usage["completion_tokens"], cached
+
+
 def tokens(request: Request) -> int:
     """About what a real tokenizer counts: four ASCII characters a token, and one for each other character."""
     calls = [message.get("tool_calls") for message in request.messages if message.get("tool_calls")]
@@ -69,7 +80,7 @@ def frames(request: Request, say: Say) -> Iterator[str]:
 
 
 def whole(request: Request, say: Say) -> dict[str, Any]:
-    message = {"role": "assistant", "content": say.text or "".join(say.chunks)}
+    message = {"role": "assistant", "content": say.whole_text}
     choice = {
         "index": 0,
         "message": message | ({"tool_calls": _calls(say)} if say.calls else {}),

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from duoduo.testing import chat_completions
+from duoduo.testing import anthropic_messages, chat_completions, openai_responses
 from duoduo.testing.script import Request, Say
+
+_PROTOCOLS = {"chat/completions": chat_completions, "messages": anthropic_messages, "responses": openai_responses}
 
 
 @dataclass
@@ -25,6 +27,7 @@ class ScriptedModel:
     queue: deque[Say | str] = field(default_factory=deque)
     requests: list[Request] = field(default_factory=list)
     rejected: list[str] = field(default_factory=list)
+    tunnels: list[str] = field(default_factory=list)  # Hosts that a client asked for, with this server as its proxy.
 
     def __enter__(self) -> Self:
         self.closing = threading.Event()
@@ -71,6 +74,10 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
+    def do_CONNECT(self) -> None:
+        self.model.tunnels.append(self.path)
+        self._error(403, "This server forwards nothing.")
+
     def do_GET(self) -> None:
         if not self.path.endswith("/models"):
             return self._error(404, "There is no such path.")
@@ -82,12 +89,16 @@ class _Handler(BaseHTTPRequestHandler):
         model, length = self.model, int(self.headers.get("Content-Length", 0))
         if len(raw := self.rfile.read(length)) < length:
             return None
-        if self.headers.get("Authorization") != f"Bearer {model.key}":
+        if self.headers.get("Authorization") != f"Bearer {model.key}" and self.headers.get("x-api-key") != model.key:
             return self._error(401, "Incorrect API key provided.")
-        if not self.path.endswith("/v1/chat/completions"):
+        if not (protocol := _PROTOCOLS.get(self.path.partition("?")[0].rpartition("/v1/")[2])):
             return self._error(404, "There is no such path.")
-        request = Request(raw, json.loads(raw))
-        if fault := chat_completions.fault(request, model.window, model.rejects):
+        try:
+            request = Request(raw, protocol.as_chat(json.loads(raw)))
+            fault = chat_completions.fault(request, model.window, model.rejects)
+        except (ValueError, KeyError) as error:
+            fault = f"Invalid request: {error}"
+        if fault:
             model.rejected.append(fault)
             return self._error(400, fault)
         say = model.next_reply(request)
@@ -95,13 +106,15 @@ class _Handler(BaseHTTPRequestHandler):
         if say.status != 200:
             return self._error(say.status, say.text or "The server is overloaded.", say.headers)
         if not request.body.get("stream"):
-            return self._json(200, chat_completions.whole(request, say))
-        return self._stream(chat_completions.frames(request, say), say)
+            return self._json(200, protocol.whole(request, say))
+        return self._stream(protocol.frames(request, say), say)
 
     def _stream(self, frames: Iterator[str], say: Say) -> None:
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
+        for name, value in say.headers.items():
+            self.send_header(name, value)
         self.end_headers()
         for number, frame in enumerate(frames):
             if number == say.stall_after:

@@ -10,7 +10,7 @@ from typing import Any
 @dataclass(frozen=True)
 class Request:
     raw: bytes
-    body: dict[str, Any]
+    body: dict[str, Any]  # In the shape of chat completions, whichever protocol carried it.
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -49,13 +49,17 @@ class Say:
     reasoning: str = ""
     chunks: Sequence[str] = ()  # The text as exactly these deltas.
     model: str = ""  # Served in place of the one requested.
-    usage: dict[str, Any] | None = None
+    usage: dict[str, Any] | None = None  # With the field names of chat completions.
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
     hold: threading.Event | None = None  # Nothing is sent until this is set.
     stall_after: int | None = None  # After this many frames, nothing more until `resume` is set.
     resume: threading.Event = field(default_factory=threading.Event)
     cut_after: int | None = None  # After this many frames, the connection closes.
+
+    @property
+    def whole_text(self) -> str:
+        return self.text or "".join(self.chunks)
 
 
 def call(name: str, /, **arguments: Any) -> Say:

@@ -5,11 +5,11 @@ import os
 import re
 from typing import Any
 
-from duoduo.backends.builtin import compaction, request
+from duoduo.backends import compaction, request
 from duoduo.backends.builtin.catalogue import STARTER, STARTER_LIMITS
-from duoduo.backends.builtin.request import Message, Shape
 from duoduo.backends.builtin.servers import Server, Servers
 from duoduo.backends.builtin.wire import Answer, Rejected
+from duoduo.backends.request import Message, Shape
 from duoduo.backends.seam import Model, Reply, Turn, Usage
 from duoduo.memory import words
 from duoduo.refusal import Failure
@@ -65,10 +65,7 @@ class Builtin:
     async def compact(self, turn: Turn) -> str:
         server = self.servers.select(turn.setup.settings)
         shape = await self.servers.shape(server)
-        before = request.size(_messages(turn, shape))
-        if not await self._summarise(turn, server, shape, keep=0):
-            return "There is nothing to compact yet."
-        return f"Compacted the history from about {before:,} to {request.size(_messages(turn, shape)):,} tokens."
+        return await compaction.on_request(turn, shape, self._writer(turn, server, shape))
 
     async def close(self) -> None:
         await self.servers.close()
@@ -84,7 +81,8 @@ class Builtin:
         adaptations = 0
         while True:
             shape = await self.servers.shape(server)
-            body: dict[str, Any] = {"messages": await self._fit(turn, server, shape) + correction}
+            sent = await compaction.fit(turn, shape, _schema_size(turn), self._writer(turn, server, shape))
+            body: dict[str, Any] = {"messages": sent + correction}
             if turn.setup.tools:
                 body["tools"] = schemas(turn)
             if (effort := turn.setup.settings["builtin.effort"]) and "reasoning_effort" not in shape.rejects:
@@ -100,37 +98,13 @@ class Builtin:
                 if "reasoning_effort" in body and "reasoning_effort" in (await self.servers.shape(server)).rejects:
                     turn.notice(f"{server.model.name} has no effort setting, so it runs at its own level.")
 
-    async def _fit(self, turn: Turn, server: Server, shape: Shape) -> list[Message]:
-        """Compaction is decided here, before the call, because a full window leaves no room to recover."""
-        room = shape.window - _schema_size(turn)
-        reply_room = min(shape.window // 8, 8000)
-        if request.size(sent := _messages(turn, shape)) <= room - 2 * reply_room:
-            return sent
-        live = [
-            block for block in request.blocks(turn.history, turn.files, shape) if compaction.is_request(block, turn)
-        ]
-        if (least := request.size(request.messages(turn.setup.system, turn.history, live))) > room - reply_room:
-            needed = least + _schema_size(turn)
-            raise Failure(
-                "window_too_small",
-                f"This request needs about {needed:,} tokens and the window of {server.model.name} is {shape.window:,}."
-                " Send less, attach it as a file, or set the real window in the model's profile.",
-            )
-        try:
-            await self._summarise(turn, server, shape, keep=max(1, (room - 2 * reply_room - least) // 3))
-        except Failure as failure:
-            if failure.code != "compaction_failed" or request.size(sent) > room - reply_room // 2:
-                raise
-            turn.notice(failure.message)
-        return _messages(turn, shape)
-
-    async def _summarise(self, turn: Turn, server: Server, shape: Shape, keep: int) -> bool:
+    def _writer(self, turn: Turn, server: Server, shape: Shape) -> compaction.Writer | None:
         async def write(text: str, words_allowed: int) -> str:
             instructions = prompt(self._store.home, "compact", words=words_allowed)
             body = {"messages": [{"role": "system", "content": instructions}, {"role": "user", "content": text}]}
             return (await self._complete(turn, server, shape, body, stream=False)).text
 
-        return await compaction.compact(turn, shape, keep, write if server.model.capable else None)
+        return write if server.model.capable else None
 
     async def _complete(self, turn: Turn, server: Server, shape: Shape, body: dict[str, Any], stream: bool) -> Answer:
         turn.step(counts=stream)
@@ -161,10 +135,6 @@ def schemas(turn: Turn) -> list[dict[str, Any]]:
 
 def _schema_size(turn: Turn) -> int:
     return words.tokens(json.dumps(schemas(turn), separators=(",", ":"))) * 5 // 6
-
-
-def _messages(turn: Turn, shape: Shape) -> list[Message]:
-    return request.messages(turn.setup.system, turn.history, request.blocks(turn.history, turn.files, shape))
 
 
 def _with_ids(calls: list[dict[str, Any]], turn: Turn) -> list[dict[str, Any]]:

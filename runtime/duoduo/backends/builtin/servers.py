@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from duoduo.backends import prices
+from duoduo.backends import compaction, prices
 from duoduo.backends.builtin import catalogue
 from duoduo.backends.builtin.embedded import Embedded
-from duoduo.backends.builtin.request import Shape
 from duoduo.backends.builtin.wire import Answer, Endpoint, Rejected, Wire
+from duoduo.backends.request import Shape
 from duoduo.backends.seam import Model, Usage
 from duoduo.refusal import Refusal
 from duoduo.store import keys
@@ -76,9 +76,7 @@ class Servers:
         """Remember what a refusal says about the server. Returns whether another try could go differently."""
         shape = self._shapes[server.key]
         if rejection.code == "context_overflow":
-            stated = re.search(r"(?:length is|size \(|maximum of|limit of|> ) ?(\d{4,8})", rejection.message)
-            limit = int(stated[1]) if stated else size
-            self._overflows[server.key] = limit if limit < size else size * 3 // 4
+            self._overflows[server.key] = compaction.window_after(rejection.message, size)
             return size > 1000
         cause = rejection.message.partition("): ")[2]
         named = {part for part, pattern in _OPTIONAL.items() if re.search(pattern, cause, re.IGNORECASE)}

@@ -1,15 +1,52 @@
 """Replacing older history with a summary. Nothing changes until the whole summary exists."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator
 
-from duoduo.backends.builtin import request
-from duoduo.backends.builtin.request import Block, Shape
+from duoduo.backends import request
+from duoduo.backends.request import Block, Message, Shape
 from duoduo.backends.seam import Turn
 from duoduo.memory import words
 from duoduo.refusal import Failure, Refusal
 from duoduo.store import events
 
 Writer = Callable[[str, int], Awaitable[str]]
+
+
+async def fit(turn: Turn, shape: Shape, tools: int, write: Writer | None) -> list[Message]:
+    """The messages to send. Compaction is decided before the call, because a full window leaves no room to recover."""
+    room = shape.window - tools
+    reply_room = min(shape.window // 8, 8000)
+    if request.size(sent := request.of_turn(turn, shape)) <= room - 2 * reply_room:
+        return sent
+    live = [block for block in request.blocks(turn.history, turn.files, shape) if is_request(block, turn)]
+    if (least := request.size(request.messages(turn.setup.system, turn.history, live))) > room - reply_room:
+        raise Failure(
+            "window_too_small",
+            f"This request needs about {least + tools:,} tokens and the window of {shape.model or 'the model'} is"
+            f" {shape.window:,}. Send less, attach it as a file, or set the real window in the model's profile.",
+        )
+    try:
+        await compact(turn, shape, max(1, (room - 2 * reply_room - least) // 3), write)
+    except Failure as failure:
+        if failure.code != "compaction_failed" or request.size(sent) > room - reply_room // 2:
+            raise
+        turn.notice(failure.message)
+    return request.of_turn(turn, shape)
+
+
+async def on_request(turn: Turn, shape: Shape, write: Writer | None) -> str:
+    before = request.size(request.of_turn(turn, shape))
+    if not await compact(turn, shape, 0, write):
+        return "There is nothing to compact yet."
+    return f"Compacted the history from about {before:,} to {request.size(request.of_turn(turn, shape)):,} tokens."
+
+
+def window_after(complaint: str, size: int) -> int:
+    """The window to assume once a server has refused a request of this size as too long."""
+    stated = re.search(r"(?:length is|size \(|maximum of|limit of|> ) ?(\d{4,8})", complaint)
+    limit = int(stated[1]) if stated else size
+    return limit if limit < size else size * 3 // 4
 
 
 def is_request(block: Block, turn: Turn) -> bool:
@@ -42,7 +79,8 @@ async def compact(turn: Turn, shape: Shape, keep: int, write: Writer | None) -> 
         ) from None
     through = max(block.last_seq for block in parts[:cut])
     later = [block.first.seq for block in parts[cut:] if block.first.seq < through]
-    turn.record(events.COMPACTED, {"text": summary, "through": through, "keep": pinned + later, "runtime": "builtin"})
+    runtime = turn.setup.settings["runtime"]
+    turn.record(events.COMPACTED, {"text": summary, "through": through, "keep": pinned + later, "runtime": runtime})
     return True
 
 

@@ -1,0 +1,144 @@
+"""Codex: `codex app-server`, on JSON-RPC."""
+
+from collections.abc import Iterator, Sequence
+
+from duoduo import __version__
+from duoduo.backends import prices
+from duoduo.backends.request import Message
+from duoduo.backends.vendors import settings
+from duoduo.backends.vendors.agent import Agent, Delta, Done, Report, Said, Wanted, blocks, calls_of, text_block
+from duoduo.backends.vendors.child import Line
+from duoduo.backends.vendors.program import Program
+from duoduo.tool import Outcome
+
+_CARRIED = (
+    *("model", "model_provider", "model_providers", "model_reasoning_effort", "model_context_window", "service_tier"),
+    *("model_catalog_json", "openai_base_url", "chatgpt_base_url", "forced_login_method"),
+    "forced_chatgpt_workspace_id",
+)
+_FEATURES_OFF = (
+    *("shell_tool", "unified_exec", "shell_snapshot", "view_image", "image_generation", "browser_use", "computer_use"),
+    *("plugins", "apps", "hooks", "goals", "multi_agent", "multi_agent_v2", "memories", "sleep_tool", "skill_search"),
+    *("tool_suggest", "unbounded_connection_retries", "daemon_auto_start"),
+)
+_OFF = {"enabled": False}
+_SETTINGS = {
+    # Inside its script tool a call yields after 30 seconds, and the model would then be paid to poll for an approval.
+    "features": dict.fromkeys(_FEATURES_OFF, False)
+    | {"code_mode": _OFF | {"direct_only_tool_namespaces": ["functions"]}},
+    **dict.fromkeys(("analytics", "feedback", "agents"), _OFF),
+    **dict.fromkeys(("check_for_update_on_startup", "include_permissions_instructions"), False),
+    "include_environment_context": False,
+    "web_search": "disabled",
+    "skills": {"include_instructions": False, "bundled": _OFF},
+    "tools": {"experimental_request_user_input": _OFF},
+    "project_doc_max_bytes": 0,
+    "project_root_markers": [],
+    "tool_output_token_limit": 50_000,
+}
+
+
+class Codex(Agent):
+    program = Program(
+        "codex",
+        "0.173.0",
+        r"OPENAI_\w+|CODEX_(API_KEY|CA_CERTIFICATE)",
+        "CODEX_HOME",
+        ".codex",
+        ("config.toml",),
+        wheel=("openai-codex-cli-bin==0.173.0", "codex_cli_bin/bin/codex"),
+        allowlists=False,
+    )
+    _thread: str
+    _turn: str
+    _expected: str | None
+    _served: str | None
+
+    async def start(self, past: Sequence[Message]) -> None:
+        launch = self.launch
+        # In the owner's home it would load their AGENTS.md and MCP servers, and any skill that a guest names with `$`.
+        self.write(
+            "config.toml", settings.as_toml(settings.carried(launch.own_home / "config.toml", _CARRIED) | _SETTINGS)
+        )
+        for name in ("auth.json", ".env"):  # It rewrites the sign-in in place, so a renewal reaches the owner's file.
+            (self.folder / name).symlink_to(launch.own_home / name)
+        homes = dict.fromkeys(("HOME", "CODEX_HOME"), str(self.folder))
+        await self.child.start([launch.program, "app-server"], launch.variables | homes, launch.cwd)
+        client = {"name": "duoduo", "version": __version__}
+        await self.child.request("initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        self.child.send({"method": "initialized"})
+        started = await self.child.request(
+            "thread/start",
+            model=launch.model or None,
+            baseInstructions=launch.system,
+            dynamicTools=[tool | {"type": "function"} for tool in launch.tools],
+            environments=[],  # With none, it has no files and no shell.
+            sandbox="read-only",
+            approvalPolicy="never",
+            ephemeral=True,
+            experimentalRawEvents=True,  # Only these give each call's usage once, and before its tools have run.
+        )
+        self._thread = started["thread"]["id"]
+        # It learns of another model only from a header of OpenAI's, so elsewhere the served one is unknown.
+        self._expected = started["model"] if started["modelProvider"] == "openai" else None
+        if past:
+            await self.child.request("thread/inject_items", threadId=self._thread, items=list(_items(past)))
+
+    async def ask(self, message: Message) -> None:
+        effort, self._served = self.launch.effort or None, self._expected
+        started = await self.child.request("turn/start", threadId=self._thread, input=_input(message), effort=effort)
+        self._turn = started["turn"]["id"]
+
+    async def steer(self, message: Message) -> None:
+        await self.child.request("turn/steer", threadId=self._thread, expectedTurnId=self._turn, input=_input(message))
+
+    async def read(self, line: Line) -> Sequence[Report]:
+        def answer(outcome: Outcome) -> None:
+            content = [{"type": "inputText", "text": outcome.text}]
+            self.child.respond(line, {"success": not outcome.error, "contentItems": content})
+
+        match line.get("method"), line.get("params"):
+            case "item/tool/call", {"tool": name, "arguments": arguments}:
+                return [Wanted(name, arguments, answer)]
+            case str(), _ if "id" in line:
+                self.child.decline(line)
+            case "item/agentMessage/delta", {"delta": text}:
+                return [Delta(text)]
+            case "item/completed", {"item": {"type": "agentMessage", "text": text}}:
+                return [Said(text)]
+            case "rawResponseItem/completed", {"turnId": self._turn, "item": {"type": kind}}:
+                self.calls += kind.endswith("_call")
+            case "rawResponse/completed", {"usage": usage}:
+                counts = ((usage or {}).get(name, 0) for name in ("inputTokens", "outputTokens", "cachedInputTokens"))
+                return [self.spent(prices.usage(self._served, *counts))]
+            case "thread/tokenUsage/updated", {"tokenUsage": usage}:
+                self.window = usage["modelContextWindow"]
+            case "model/rerouted", {"toModel": model}:
+                self._served = model
+            case "turn/completed", {"turn": {"status": "completed"}}:
+                return [Done()]
+            case "turn/completed", {"turn": turn}:
+                raise self.child.failure(turn["error"]["message"] if turn["error"] else turn["status"])
+        return []
+
+
+def _input(message: Message) -> list[Line]:
+    return blocks(message, text_block, lambda kind, data: {"type": "image", "url": f"data:{kind};base64,{data}"})
+
+
+def _items(past: Sequence[Message]) -> Iterator[Line]:
+    for message in past:
+        if message["role"] == "tool":
+            yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
+        elif message["content"]:
+            yield {"type": "message", "role": message["role"], "content": _content(message)}
+        for call, name, arguments in calls_of(message):
+            yield {"type": "function_call", "call_id": call, "name": name, "arguments": arguments}
+
+
+def _content(message: Message) -> list[Line]:
+    return blocks(
+        message,
+        lambda text: {"type": "input_text" if message["role"] == "user" else "output_text", "text": text},
+        lambda kind, data: {"type": "input_image", "image_url": f"data:{kind};base64,{data}"},
+    )

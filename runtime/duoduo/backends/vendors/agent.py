@@ -1,0 +1,135 @@
+"""What each vendor's adapter does, and the few things that it can report."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from duoduo.backends.request import Message, parts
+from duoduo.backends.seam import Usage
+from duoduo.backends.vendors.child import Child, Line, encode
+from duoduo.backends.vendors.program import Program
+from duoduo.home import Home
+from duoduo.tool import Outcome
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Everything that a child is started with. A turn that needs anything else gets a new child."""
+
+    home: Home = field(compare=False)
+    program: Path
+    own_home: Path  # The vendor's folder of settings, which is only ever read.
+    variables: dict[str, str]
+    cwd: Path  # Always empty, so that the program finds no project to take hooks or instructions from.
+    system: str
+    tools: Sequence[dict[str, Any]]  # As MCP lists them.
+    model: str  # Empty leaves it to the program, as for the effort.
+    effort: str
+    profile: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Delta:
+    text: str
+
+
+@dataclass(frozen=True)
+class Said:
+    """The whole of a text. Deltas are only its preview, and a retry repeats them."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Spent:
+    """A model call has ended."""
+
+    usages: Sequence[Usage]
+    calls: int  # How many tools it called.
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The program waits for one of our tools."""
+
+    name: str
+    arguments: Any
+    answer: Callable[[Outcome], None]
+
+
+class Done:
+    pass
+
+
+Report = Delta | Said | Spent | Wanted | Done
+
+
+class Agent(ABC):
+    program: ClassVar[Program]
+
+    def __init__(self, launch: Launch, folder: Path) -> None:
+        self.launch = launch
+        self.folder = folder
+        self.child = Child(self.program.name, folder)
+        self.window: int | None = None  # Once the program has reported it.
+        self.effort = launch.effort  # What the program runs at, which may be less.
+        self.calls = 0  # Tool calls seen in the model call that is under way.
+
+    @staticmethod
+    def max_effort(model: str) -> str:
+        return "max"
+
+    @staticmethod
+    def takes(message: Message) -> bool:
+        """Whether the program passes this on to the model as it is. If not, it goes in with the history."""
+        return True
+
+    @abstractmethod
+    async def start(self, past: Sequence[Message]) -> None:
+        """Start the program on a conversation that already holds these messages."""
+
+    @abstractmethod
+    async def ask(self, message: Message) -> None: ...
+
+    @abstractmethod
+    async def steer(self, message: Message) -> None:
+        """Add a message to the running turn, while the program waits for a tool."""
+
+    @abstractmethod
+    async def read(self, line: Line) -> Sequence[Report]:
+        """What one line of the program's output means. A failed turn raises."""
+
+    def spent(self, *usages: Usage) -> Spent:
+        calls, self.calls = self.calls, 0
+        return Spent(usages, calls)
+
+    def write(self, name: str, content: str | Iterable[Line]) -> Path:
+        """Hand the program a file of text or of JSON lines. Arguments would show in the list of processes."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            content.encode(errors="replace") if isinstance(content, str) else b"".join(map(encode, content))
+        )
+        return path
+
+
+def blocks(message: Message, text: Callable[[str], Line], image: Callable[[str, str], Line]) -> list[Line]:
+    """A message's content in a vendor's shapes. An image is given by its media type and its base64 data."""
+    found = []
+    for part in parts(message["content"] or []):
+        if "text" in part:
+            found.append(text(part["text"]))
+        else:
+            found.append(image(*part["image_url"]["url"].removeprefix("data:").split(";base64,")))
+    return found
+
+
+def text_block(text: str) -> Line:
+    return {"type": "text", "text": text}
+
+
+def calls_of(message: Message) -> list[tuple[str, str, str]]:
+    """The id, name and arguments of each tool call."""
+    return [(c["id"], c["function"]["name"], c["function"]["arguments"]) for c in message.get("tool_calls", ())]
