@@ -185,3 +185,7 @@ def test_pairing_and_then_kills_at_each_step(cli, model, telegram):
     until(lambda: len(telegram.sent) == 3 and not telegram.updates)
     assert [text.split()[0] for text in telegram.texts()] == ["Paired.", "first", "second"]
     assert [event["payload"]["text"] for event in cli.spine() if event["type"] == "channel.message"] == ["one", "two"]
+    cli("channel", "telegram", "unpair")
+    telegram.webhook = "https://elsewhere.example"
+    said = cli("channel", "telegram", "doctor", status=1).stdout
+    assert "FAIL No account is paired" in said and "ok   The token" in said and "FAIL This bot has a webhook" in said
