@@ -69,14 +69,17 @@ def test_uninstall_lists_asks_and_deletes_only_its_own(cli):
 
 def test_the_service(cli, tmp_path):
     (stand_in := tmp_path / "bin" / "systemctl").parent.mkdir()
-    stand_in.write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n')
+    stand_in.write_text(
+        f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n[ $2 != start ] || duoduo daemon run >/dev/null 2>&1 &'
+    )
     stand_in.chmod(0o755)
     cli.variables["PATH"] = f'{stand_in.parent}:/odd "100%":{cli.variables["PATH"]}'
     unit = tmp_path / cli.json("service", "install")["path"]
     assert f'Environment="ALADUO_HOME={cli.home.root}"' in unit.read_text() and r"/odd \"100%%\"" in unit.read_text()
     assert cli.variables["ALADUO_API_KEY"] not in unit.read_text()
+    assert cli.json("daemon", "start")["pid"] == cli.json("daemon", "status")["pid"]
     cli("service", "uninstall")
     verbs = [line.split()[1] for line in (tmp_path / "calls").read_text().splitlines()]
-    assert verbs == ["daemon-reload", "enable", "disable"] and not unit.exists()
+    assert verbs == ["daemon-reload", "enable", "start", "disable"] and not unit.exists()
     agent = plistlib.loads(Service(cli.home, launchd=True).definition())
     assert agent["ProgramArguments"][1:] == ["daemon", "run"] and agent["KeepAlive"] == {"SuccessfulExit": False}

@@ -49,6 +49,7 @@ class Results:
         details: dict[str, Any] = {}
         if event.type == events.ASKED:
             text = f"{title} is waiting for approval:\n{text}\nAnswer with `/allow {event.id}` or `/deny {event.id}`."
+            details = {"approval": event.id, "rule": event.payload["rule"]}
         elif event.type == events.ERROR:
             text = self._failed(title, job, state, event)
         elif event.type == events.RESULT:

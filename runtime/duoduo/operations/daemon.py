@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from duoduo import __version__
+from duoduo.client import Client
 from duoduo.operations import dispatch, layout
 from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Failure
@@ -19,7 +20,19 @@ STOP_SECONDS = 30
 @operation("daemon start", "caller")
 def start(context: Context) -> dict[str, Any]:
     """Start the daemon in the background, and return when it is ready."""
-    pid = dispatch.start_daemon(context.home)
+    from duoduo.lifecycle.service import Service
+
+    # Where there is a service, the daemon stays under it, so that it still comes back after a crash.
+    if (service := Service(context.home)).path.exists() and not _holder(context):
+        service.start()
+        deadline = time.monotonic() + STOP_SECONDS
+        while not Client.for_home(context.home).is_up():
+            if time.monotonic() > deadline:
+                raise Failure("daemon_failed", f"The service {service.name} did not come up. See `duoduo daemon logs`.")
+            time.sleep(0.05)
+        pid = _holder(context)
+    else:
+        pid = dispatch.start_daemon(context.home)
     return {"pid": pid, "text": f"The daemon is running as process {pid}."}
 
 
