@@ -140,7 +140,7 @@ async def test_a_sign_in_that_codex_renews_reaches_the_owners_file(agent, tmp_pa
 
 
 @every
-async def test_a_child_is_reused_ends_when_idle_and_is_replaced_after_a_crash(agent, server):
+async def test_a_child_is_reused_ends_when_idle_and_is_replaced_after_a_crash(agent, server, tmp_path):
     (agent.home.workspace / "long").write_text("字" * 13_000 + "END")
     server.will(call("Read", path="long"))
     await agent.say("one")
@@ -148,6 +148,7 @@ async def test_a_child_is_reused_ends_when_idle_and_is_replaced_after_a_crash(ag
     (first,) = children(agent.home)
     await agent.say("two")
     assert children(agent.home) == [first]
+    assert not [each for each in first.net_connections("all") if each.laddr and not each.raddr], "it listens"
     server.will(Say(hold=threading.Event()))
     message = await agent.send("three")
     await agent.until(lambda: len(server.requests) == 4)
@@ -157,7 +158,7 @@ async def test_a_child_is_reused_ends_when_idle_and_is_replaced_after_a_crash(ag
     (second,) = children(agent.home)
     await agent.clock.advance(IDLE_SECONDS)
     await agent.until(lambda: gone(second) and not list(agent.home.run.glob("runtimes/*/tmp*")))
-    assert len(server.requests) == 5
+    assert len(server.requests) == 5 and not list(tmp_path.glob(f"user/**/{second.pid}.*"))
 
 
 @pytest.mark.parametrize(
@@ -188,9 +189,15 @@ async def test_an_unknown_model_is_named_and_never_replaced(agent, server):
 
 
 @pytest.mark.parametrize("runtime", ["codex"])
-async def test_a_served_model_that_is_not_reported_is_left_out(agent, server):
+async def test_codex_names_the_served_model_only_where_it_would_learn_of_a_change(agent, server, tmp_path):
     server.will(Say("ok", model="something-else"))
     assert not (await agent.say("hello")).payload["usage"].keys() & {"model", "cost"}
+    (tmp_path / "user/.codex/config.toml").write_text(f'openai_base_url = "{server.url}"')
+    (tmp_path / "user/.codex/auth.json").write_text(json.dumps({"OPENAI_API_KEY": server.key}))
+    await agent.say("/clear")
+    server.will(Say("ok", headers={"openai-model": "gpt-5.5"}))
+    rerouted, usual = [(await agent.say("hello")).payload["usage"] for _ in range(2)]
+    assert (rerouted["model"], usual["model"]) == ("gpt-5.5", server.requests[-1].body["model"]) and usual["cost"] > 0
 
 
 @pytest.mark.parametrize("runtime", ["claude"])

@@ -23,10 +23,14 @@ _FLAGS = [
     *("--tools=", "--setting-sources=", "--strict-mcp-config", "--disable-slash-commands", "--permission-mode=default"),
     "--mcp-config=" + json.dumps({"mcpServers": {mcp.SERVER: {"type": "sdk", "name": mcp.SERVER}}}),
 ]
-_OFF = ("NONESSENTIAL_TRAFFIC", "AUTO_MEMORY", "CLAUDE_MDS", "BACKGROUND_TASKS", "CRON", "NONSTREAMING_FALLBACK")
+_OFF = (
+    *("NONESSENTIAL_TRAFFIC", "AUTO_MEMORY", "CLAUDE_MDS", "BACKGROUND_TASKS", "CRON", "NONSTREAMING_FALLBACK"),
+    *("ENVIRONMENT_INFO", "FILE_MENTIONS"),
+)
 _VARIABLES = {
     **{f"CLAUDE_CODE_DISABLE_{name}": "1" for name in _OFF},
     **{f"DISABLE_{name}": "1" for name in ("AUTOUPDATER", "TELEMETRY", "ERROR_REPORTING", "COMPACT")},
+    "CLAUDE_CODE_HARBOR_KITE": "0",  # Its socket for messages from other sessions would be a second door.
     "ENABLE_TOOL_SEARCH": "false",
     "CLAUDE_AGENT_SDK_MCP_NO_PREFIX": "1",
     "MAX_MCP_OUTPUT_TOKENS": "100000",
@@ -106,7 +110,7 @@ class Claude(Agent):
             variables |= {"ANTHROPIC_BASE_URL": url} if url else {}
         variables |= {f"ANTHROPIC_DEFAULT_{tier.upper()}_MODEL": id for tier, id in profile.get("tiers", {}).items()}
         variables |= {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(profile["window"])} if "window" in profile else {}
-        return owners | {"disableAllHooks": True}, variables
+        return owners | {"disableAllHooks": True, "crossSessionInbound": "refuse"}, variables
 
     def _control(self, line: Line) -> Sequence[Report]:
         def respond(response: Line) -> None:

@@ -79,6 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._error(403, "This server forwards nothing.")
 
     def do_GET(self) -> None:
+        if self.headers.get("Upgrade"):
+            return self._error(426, "This server has no WebSocket; post the request.")
         if not self.path.endswith("/models"):
             return self._error(404, "There is no such path.")
         return self._json(

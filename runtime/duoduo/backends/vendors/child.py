@@ -17,7 +17,7 @@ from duoduo.refusal import Failure
 
 Line = dict[str, Any]
 MAX_LINE_BYTES = 64_000_000  # Some programs echo each message, with its images.
-END_SECONDS = 5
+END_SECONDS = 2
 # The daemon holds the only writing end of a pipe. However it dies, the read returns and the process group goes too.
 _LIFELINE = '(read _ <"$1"; kill -KILL $$; /bin/rm -rf "$2"; kill -KILL 0) >/dev/null 2>&1 & shift 2; exec "$@"'
 _OVERFLOW = r"prompt is too long|context.?(length|window)|maximum prompt length"
@@ -97,18 +97,24 @@ class Child:
         return Failure(otherwise, f"{self.name} could not answer. It said: {cause}")
 
     async def end(self) -> None:
-        if self._process:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        if self._lifeline is not None:
-            os.close(self._lifeline)
-        process, self._process, self._lifeline = self._process, None, None
+        """Give it a moment to drop its locks and its entries in the owner's folders, and then kill all that is left."""
+        process, self._process = self._process, None
         try:
             if process:
-                with suppress(TimeoutError):  # Something that left the group may still hold the pipe.
-                    await asyncio.wait_for(process.communicate(b""), END_SECONDS)
+                with suppress(ProcessLookupError, PermissionError, TimeoutError):
+                    os.killpg(process.pid, signal.SIGTERM)
+                    await asyncio.wait_for(process.wait(), END_SECONDS)
         finally:
+            if process:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            if self._lifeline is not None:
+                os.close(self._lifeline)
+                self._lifeline = None
             shutil.rmtree(self.folder, ignore_errors=True)
+        if process:
+            with suppress(TimeoutError):  # Something that left the group may still hold the pipe.
+                await asyncio.wait_for(process.communicate(b""), END_SECONDS)
 
     async def _read(self) -> Line:
         assert self._process and self._process.stdout
