@@ -68,6 +68,15 @@ async def test_its_own_tools_are_gone_or_reach_nothing(agent, server, runtime, t
     await agent.until(lambda: all(map(gone, family)))
 
 
+@pytest.mark.parametrize("runtime", ["grok"])
+async def test_a_model_that_brings_back_groks_own_tools_is_refused_before_any_call(agent, server, tmp_path):
+    with open(tmp_path / "user/.grok/config.toml", "a") as config:
+        config.write('agent_type = "codex"\n')
+    await agent.say("/model other")
+    answer = await agent.say("hello")
+    assert answer.payload["code"] == "runtime_unverified" and "apply_patch" in answer.text and not server.requests
+
+
 @every
 async def test_the_owners_instructions_hooks_and_servers_stay_out_and_unchanged(agent, server, runtime, tmp_path):
     user, ran = tmp_path / "user", tmp_path / "ran"

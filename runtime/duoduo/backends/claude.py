@@ -15,7 +15,6 @@ from duoduo.backends.vendors import mcp, settings
 from duoduo.backends.vendors.agent import Agent, Delta, Done, Report, Said, blocks, calls_of, text_block
 from duoduo.backends.vendors.child import Line
 from duoduo.backends.vendors.program import Program
-from duoduo.refusal import Refusal
 
 _FLAGS = [
     *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
@@ -51,6 +50,7 @@ class Claude(Agent):
         ("settings.json",),
         wheel=("claude-agent-sdk==0.2.205", "claude_agent_sdk/_bundled/claude"),
     )
+    tidies = True  # It lists itself in the owner's folder while it runs.
     _streaming: Line
 
     @staticmethod
@@ -85,8 +85,7 @@ class Claude(Agent):
             case {"type": "assistant", "message": message} if message["model"] != "<synthetic>":
                 return [Said(block["text"]) for block in message["content"] if block["type"] == "text"]
             case {"type": "system", "subtype": "init", "tools": tools}:
-                if foreign := set(tools) - {tool["name"] for tool in self.launch.tools}:
-                    raise Refusal("runtime_unverified", f"claude kept tools of its own: {', '.join(sorted(foreign))}.")
+                self.verify(tools, (tool["name"] for tool in self.launch.tools))
             case {"type": "result", "is_error": True}:  # Its subtype is `success` all the same.
                 raise self.child.failure(line.get("result") or " ".join(line.get("errors", ())) or line["subtype"])
             case {"type": "result"}:

@@ -56,6 +56,7 @@ class Grok(Agent):
     _session: str
     _prompt = ""  # The id of the request that is being answered.
     _text = ""
+    _verified = False
     _booked: dict[str, Line]  # Its usage is cumulative, by served model.
 
     @staticmethod
@@ -71,9 +72,8 @@ class Grok(Agent):
     async def start(self, past: Sequence[Message]) -> None:
         launch, self._session, self._booked = self.launch, str(uuid.uuid4()), {}
         # A home of its own keeps out the owner's hooks, rules, skills and MCP servers, and those of other agents.
-        self.write(
-            "config.toml", settings.as_toml(settings.carried(launch.own_home / "config.toml", _CARRIED) | _SETTINGS)
-        )
+        owners = settings.carried(launch.own_home / "config.toml", _CARRIED)
+        self.write("config.toml", settings.as_toml(owners | _SETTINGS))
         (self.folder / "bin").symlink_to(launch.own_home / "bin")  # Or npm's wrapper unpacks the program each time.
         defaults = {"GROK_AUTH_PATH": str(launch.own_home / "auth.json"), "GROK_MAX_RETRIES": "2"}
         ours = dict.fromkeys(("HOME", "GROK_HOME"), str(self.folder)) | _VARIABLES
@@ -82,16 +82,17 @@ class Grok(Agent):
         )
         # When the client claims the files, `use_tool` cannot take its arguments from one. We then serve none.
         files = {"fs": {"readTextFile": True, "writeTextFile": True}}
-        models = (await self.child.request("initialize", protocolVersion=1, clientCapabilities=files))["_meta"][
-            "modelState"
-        ]
+        greeting = await self.child.request("initialize", protocolVersion=1, clientCapabilities=files)
+        models = greeting["_meta"]["modelState"]
         windows = {each["modelId"]: each["_meta"].get("totalContextTokens") for each in models["availableModels"]}
         if (model := launch.model or models["currentModelId"]) not in windows:
             raise unknown("unknown_model", "grok model", model, windows)
         self.window = windows[model]
         await self._resume(model, past)
-        while (line := await self.child.receive()).get("method") != "_x.ai/mcp_initialized":
-            await self.read(line)
+        connected = False
+        while not (connected and self._verified):
+            await self.read(line := await self.child.receive())
+            connected |= line.get("method") == "_x.ai/mcp_initialized"
 
     async def ask(self, message: Message) -> None:
         self._text, content = "", [text_block(message["content"])]
@@ -159,6 +160,10 @@ class Grok(Agent):
                 return [Delta(text)]
             case {"sessionUpdate": "tool_call_delta_chunk", "name": _}:
                 self.calls += 1
+            case {"sessionUpdate": "available_commands_update", "_meta": {"tools": tools}}:
+                # A model's `agent_type` can outrank our profile, and bring back a shell.
+                self.verify(tools, ["search_tool", "use_tool", *(_qualified(t["name"]) for t in self.launch.tools)])
+                self._verified = True
             case {"sessionUpdate": "retry_state"}:
                 self._text, self.calls = "", 0
             case {"sessionUpdate": "response_completed"}:

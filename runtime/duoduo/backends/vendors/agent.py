@@ -11,6 +11,7 @@ from duoduo.backends.seam import Usage
 from duoduo.backends.vendors.child import Child, Line, encode
 from duoduo.backends.vendors.program import Program
 from duoduo.home import Home
+from duoduo.refusal import Refusal
 from duoduo.tool import Outcome
 
 
@@ -68,6 +69,7 @@ Report = Delta | Said | Spent | Wanted | Done
 
 class Agent(ABC):
     program: ClassVar[Program]
+    tidies: ClassVar[bool] = False  # On SIGTERM it only cleans up. Others go on to a further model call.
 
     def __init__(self, launch: Launch, folder: Path) -> None:
         self.launch = launch
@@ -100,6 +102,12 @@ class Agent(ABC):
     @abstractmethod
     async def read(self, line: Line) -> Sequence[Report]:
         """What one line of the program's output means. A failed turn raises."""
+
+    def verify(self, listed: Iterable[str], allowed: Iterable[str]) -> None:
+        """Refuse a program that reports tools which would bypass our approvals and our sandbox."""
+        if foreign := sorted(set(listed) - set(allowed)):
+            cause = f"{self.program.name} kept tools of its own ({', '.join(foreign[:5])}), so it was stopped."
+            raise Refusal("runtime_unverified", f"{cause} Use version {self.program.version}, or another model.")
 
     def spent(self, *usages: Usage) -> Spent:
         calls, self.calls = self.calls, 0

@@ -96,11 +96,11 @@ class Child:
             return Failure("auth_failed", f"{self.name} is not signed in, or its key was refused. It said: {cause}")
         return Failure(otherwise, f"{self.name} could not answer. It said: {cause}")
 
-    async def end(self) -> None:
-        """Give it a moment to drop its locks and its entries in the owner's folders, and then kill all that is left."""
+    async def end(self, gently: bool) -> None:
+        """Kill it and all that it started. A gentle end first gives it a moment to tidy up."""
         process, self._process = self._process, None
         try:
-            if process:
+            if process and gently:
                 with suppress(ProcessLookupError, PermissionError, TimeoutError):
                     os.killpg(process.pid, signal.SIGTERM)
                     await asyncio.wait_for(process.wait(), END_SECONDS)

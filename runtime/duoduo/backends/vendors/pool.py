@@ -67,7 +67,7 @@ class Pool:
 
     async def end(self, agent: Agent) -> None:
         try:
-            await agent.child.end()
+            await agent.child.end(gently=agent.tidies)
         finally:
             self._slots.release()
 
