@@ -18,7 +18,7 @@ def home(variables: dict[str, str] | None = None) -> Iterator[Cli]:
     }
     with tempfile.TemporaryDirectory(prefix="duoduo-") as folder:
         cli = Cli(Path(folder), {})
-        cli.variables = passed | cli.home.variables() | (variables or {})
+        cli.variables = passed | {"ALADUO_PORT": "0"} | cli.home.variables() | (variables or {})
         try:
             yield cli
         finally:

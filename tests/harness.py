@@ -36,7 +36,11 @@ class Duo:
         self.model = model
         self.clock = FakeClock()
         self.client = Client(self.home.socket)
-        self.variables = {"PATH": os.environ["PATH"], "ALADUO_CADENCE_INTERVAL_MS": "1000000000000"} | model.variables()
+        self.variables = {
+            "PATH": os.environ["PATH"],
+            "ALADUO_PORT": "0",
+            "ALADUO_CADENCE_INTERVAL_MS": "1000000000000",
+        } | model.variables()
         self._stack = AsyncExitStack()
 
     async def start(self):
@@ -128,7 +132,9 @@ class Cli:
         self.folder.mkdir(parents=True, exist_ok=True)
         path = f"{Path(PROGRAM).parent}:{os.environ['PATH']}"
         self.variables = (
-            {"PATH": path, "HOME": str(root / "user"), "LANG": "C.UTF-8"} | self.home.variables() | variables
+            {"PATH": path, "HOME": str(root / "user"), "LANG": "C.UTF-8", "ALADUO_PORT": "0"}
+            | self.home.variables()
+            | variables
         )
 
     def __call__(self, *arguments, status=0, program=PROGRAM, input="", cwd=None):

@@ -9,6 +9,7 @@ from duoduo.home import Home
 from duoduo.jobs.job_tool import JobTool
 from duoduo.jobs.routines import Routines
 from duoduo.jobs.scheduler import Scheduler
+from duoduo.lifecycle.drift import Drift
 from duoduo.lifecycle.refresh import Refresh
 from duoduo.memory.memory import Memory
 from duoduo.refusal import Failure
@@ -44,6 +45,7 @@ class Core:
         self.approvals, self.spending = self.runner.approvals, self.runner.spending
         self.checkpoints = Checkpoints(store)
         self.kernel_changes = KernelChanges(store, self.approvals)
+        self.drift = Drift(store)
         self.refresh = Refresh(store)
         self.skills = Skills(store)
         self.notifier = Notifier(store)
@@ -97,9 +99,11 @@ class Core:
             self.routines.problems,
         ]
         self.reports: dict[str, Callable[[], object]] = {}  # Further sections of `daemon status`, by name.
+        self.reports["settings_changed"] = lambda: sorted({each.area for each in self.drift.differences()})
         store.journal.catch_up()
 
     def start(self) -> None:
+        self.drift.start()
         self.conversations.start()
         self.scheduler.start()
 

@@ -11,6 +11,7 @@ from duoduo import __version__
 from duoduo.clock import Clock
 from duoduo.core import Core
 from duoduo.daemon.api import application
+from duoduo.daemon.page import page
 from duoduo.daemon.sockets import Sockets
 from duoduo.gateways.supervisor import Supervisor
 from duoduo.home import Home
@@ -25,7 +26,8 @@ class Daemon:
     def __init__(self, home: Home, clock: Clock, process: Mapping[str, str] = os.environ) -> None:
         self.core = Core(home, clock, process)
         self.supervisor: Supervisor = Supervisor(self.core.store, lambda entry: self.sockets.for_channel(entry))
-        self.sockets: Sockets = Sockets(home, application(self.core, self.supervisor))
+        self._api = application(self.core, self.supervisor)
+        self.sockets: Sockets = Sockets(home, self._api)
         self.core.reports["channels"] = self.supervisor.report
         self.core.monitors.append(self.supervisor.problems)
         self.core.sockets = self.sockets.for_session
@@ -42,6 +44,7 @@ class Daemon:
             core.start()
             stack.push_async_callback(self.supervisor.close)
             await self.supervisor.resume()
+            await stack.enter_async_context(page(core, self.supervisor, self._api))
             await stack.enter_async_context(self.sockets.listening(self._home.socket, Caller()))
             stack.enter_context(watching(self._home.var / "inbox", self._dropped.set))
             for loop in (self._collect, self._rescan, self._tick):

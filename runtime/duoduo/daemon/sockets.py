@@ -52,7 +52,7 @@ def configuration(app: ASGIApp) -> uvicorn.Config:
 
 
 @asynccontextmanager
-async def serving(config: uvicorn.Config, state: dict[str, object], address: Path | int) -> AsyncIterator[None]:
+async def serving(config: uvicorn.Config, state: dict[str, object], address: Path | int) -> AsyncIterator[Path | int]:
     """Serve on a socket file or a loopback port. uvicorn's own server would wake ten times a second while idle."""
     loop, shared = asyncio.get_running_loop(), ServerState()
 
@@ -65,7 +65,7 @@ async def serving(config: uvicorn.Config, state: dict[str, object], address: Pat
         server = await loop.create_unix_server(protocol, address, backlog=1024)
         address.chmod(0o600)
     try:
-        yield
+        yield server.sockets[0].getsockname()[1] if isinstance(address, int) else address
     finally:
         server.close()
         if isinstance(address, Path):

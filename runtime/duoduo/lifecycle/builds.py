@@ -124,7 +124,7 @@ def _check(home: Home, python: Path) -> None:
             shutil.copytree(
                 home.kernel, trial.kernel, symlinks=True, ignore=shutil.ignore_patterns(".git", "jobs", "inbox")
             )
-        variables = {"PATH": os.defpath, "HOME": scratch} | trial.variables()
+        variables = {"PATH": os.defpath, "HOME": scratch, "ALADUO_PORT": "0"} | trial.variables()
 
         def installed(program: Path | str) -> set[str]:
             listed = json.loads(_run(command(program, "channel", "list", "--json"), variables=variables))

@@ -25,9 +25,9 @@ class Entry:
 class Page:
     """Edits touch one row, so headings, comments and line ends stay as the owner left them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str | None = None) -> None:
         self.path = path
-        self._rows = files.read(path).split("\n")
+        self._rows = (files.read(path) if text is None else text).split("\n")
         self._saved = list(self._rows)
 
     def entries(self) -> Iterator[Entry]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from duoduo.memory import lints
 from duoduo.memory.ledger import Line
+from duoduo.memory.pages import Page
 from duoduo.memory.weave import Weave
 from duoduo.refusal import Refusal
 from duoduo.store import events
@@ -79,3 +80,26 @@ def purge(weave: Weave, event: Event) -> list[str]:
             copies += [line.text for line in versions if line.gradients[:1] == (gradient.id,)]
             kept.remove(gradient)
     return copies
+
+
+def revert(weave: Weave, commit_id: str) -> int:
+    """Undo a commit line by line, as the owner's own edit. Returns how many lines that changed."""
+    book, count = weave.book, 0
+    versions = book.store.audit.versions_in(commit_id)
+    for audience in book.audiences():
+        for name in book.page_names(audience):
+            if (path := book.folder(audience) / name) not in versions:
+                continue
+            before, after = ({entry.id: entry.text for entry in Page(path, text).entries()} for text in versions[path])
+            page = Page(path)
+            current = {entry.id: entry.text for entry in page.entries()}
+            for line_id in {*before, *after} - {""}:
+                if before.get(line_id) != after.get(line_id) == current.get(line_id):
+                    page.put(line_id, before[line_id]) if line_id in before else page.drop(line_id)
+                    count += 1
+            page.save()
+        book.reconcile(audience)
+    if not count:
+        raise Refusal("nothing_to_revert", f"No line is still as {commit_id[:8]} left it.")
+    weave.changes.append(f"revert {commit_id[:8]}")
+    return count

@@ -87,8 +87,11 @@ def _show_status(status: dict[str, Any]) -> str:
         ("round", f"{loop['round']}, {loop['position']} of {len(loop['partitions'])}; {loop['running'] or 'resting'}"),
         ("pending", pending),
         ("approvals", status["approvals"]),
+        ("page", status["page"]["address"]),
         ("channels", [f"{each['kind']} {each['state']}" for each in status.get("channels", ())]),
     ]
+    if areas := status["settings_changed"]:
+        head.append(("settings", f"have changed: {', '.join(areas).lower()}. See `duoduo settings changes`."))
     sessions = layout.table("key", "working", "waiting", "unread", "last_read", "subscribers", empty="No sessions yet.")
     return "\n\n".join(
         [layout.pairs(head), sessions(status["sessions"]), *(f"! {text}" for text in status["problems"])]

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from duoduo.operations import layout
 from duoduo.operations.registry import Context, Option, operation
+from duoduo.refusal import unknown
 
 
 def _audiences(context: Context) -> list[str]:
@@ -50,9 +51,16 @@ def _show_log(commits: list[dict[str, Any]]) -> str:
 
 
 @operation("memory log", show=_show_log)
-def log(context: Context, *, count: Annotated[int, Option("How many commits.", ("-n",))] = 20) -> list[dict[str, Any]]:
+def log(
+    context: Context,
+    *,
+    count: Annotated[int, Option("How many commits.", ("-n",))] = 20,
+    lines: Annotated[bool, Option("Only changes to lines, without the gradients.")] = False,
+) -> list[dict[str, Any]]:
     """Show the commits that changed memory, newest first."""
-    return [vars(commit) for commit in islice(context.core.store.audit.log("memory/"), max(0, count))]
+    return [
+        vars(commit) for commit in islice(context.core.store.audit.log("memory/", "<!-- id:" * lines), max(0, count))
+    ]
 
 
 def _show_report(report: dict[str, Any]) -> str:
@@ -79,3 +87,35 @@ def report(context: Context) -> dict[str, Any]:
         for each in lints.waiting_candidates(memory.book, audience):
             candidates.append({"id": each.id, "text": each.text, "audience": audience, "event": each.evidence[0].event})
     return {"worked_days": len(memory.activation.worked_days()), "lines": lines, "candidates": candidates}
+
+
+@operation("memory revert")
+def revert(context: Context, commit: str) -> dict[str, Any]:
+    """Take back what one commit did to the board and its pages, even if neighbouring lines have changed since."""
+    from duoduo.memory import rulings
+
+    with context.core.memory.run("owner") as weave:
+        return {"text": f"Reverted {rulings.revert(weave, commit)} lines."}
+
+
+@operation(
+    "memory pages", show=layout.table("audience", "page", "lines", empty="There are no dossiers yet."), inside=True
+)
+def list_pages(context: Context) -> list[dict[str, Any]]:
+    """List the dossiers, lessons and grooves."""
+    from collections import Counter
+
+    book = context.core.memory.book
+    sizes = Counter((line.audience, line.page) for audience in _audiences(context) for line in book.lines(audience))
+    return [{"audience": a, "page": page, "lines": n} for (a, page), n in sorted(sizes.items()) if page != "CLAUDE.md"]
+
+
+@operation("memory page", show=layout.table("id", "standing", "text", empty="It has no lines."), inside=True)
+def page(
+    context: Context, name: str, *, audience: Annotated[str, Option("A shared conversation's key.")] = "owner"
+) -> list[dict[str, Any]]:
+    """Show one page's lines, such as entities/anna.md."""
+    if audience not in _audiences(context):
+        raise unknown("wrong_audience", "audience", audience, _audiences(context))
+    context.core.memory.book.reconcile(audience)
+    return [vars(line) for line in context.core.memory.book.lines(audience, name)]

@@ -32,6 +32,27 @@ def list_sessions(
     ]
 
 
+def _show_history(history: dict[str, Any]) -> str:
+    return "\n\n".join(f"{each.get('name') or each['speaker']}: {each['text']}" for each in history["entries"])
+
+
+@operation("session history", show=_show_history)
+def history(
+    context: Context, target: str, *, count: Annotated[int, Option("How many events.", ("-n",))] = 120
+) -> dict[str, Any]:
+    """Show what was said since a session was last cleared, and how much of the model's window that takes."""
+    from duoduo.sessions import transcript
+
+    core = context.core
+    key = target if ":" in target else core.store.roster.resolve(target).key
+    entries = transcript.entries(core.store, key, max(0, count))
+    usage: dict[str, int] = next(
+        (each["usage"] for each in reversed(entries) if "context" in each.get("usage", ())), {}
+    )
+    sizes = {name: usage.get(name) for name in ("context", "window")}
+    return {"entries": entries, "working": key in core.conversations.working, **sizes}
+
+
 @operation("session alias")
 def alias(context: Context, target: str, name: str) -> dict[str, Any]:
     """Give a session a name. An empty name removes it."""

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 from duoduo.operations.registry import Context, Option, operation
@@ -10,6 +11,8 @@ from duoduo.refusal import Refusal
 
 if TYPE_CHECKING:
     from duoduo.store.events import Event
+
+SEARCHED = 5000
 
 
 def _line(event: dict[str, Any]) -> str:
@@ -83,3 +86,20 @@ async def redact(context: Context, event_id: str) -> dict[str, Any]:
     text += f" Check its reply with `duoduo spine show {replies[0]}`." if replies else ""
     text += " It had been learnt, so the kernel's Git history still holds it." if copies else ""
     return {"erased": [each.id for each in erased], "replies": replies, "in_git": bool(copies), "text": text}
+
+
+@operation("spine tail", show=lambda found: "\n".join(map(_line, found)))
+def tail(
+    context: Context,
+    *,
+    count: Annotated[int, Option("How many.", ("-n",))] = 50,
+    session: Annotated[str, Option("A session's whole key.")] = "",
+    type: Annotated[str, Option("The start of an event type, such as agent.")] = "",
+    text: Annotated[str, Option("Words in the payload.")] = "",
+) -> list[dict[str, Any]]:
+    """Print the newest events, oldest first. A filter looks at the last 5,000 of the spine or of the session."""
+    store = context.core.store
+    newest = islice(store.boxes.backwards(session) if session else store.spine.backwards(), SEARCHED)
+    typed = (event for event in newest if event.type.startswith(type))
+    wanted = (e for e in typed if not text or text.casefold() in json.dumps(e.payload, ensure_ascii=False).casefold())
+    return [event.to_json() for event in islice(wanted, max(0, count))][::-1]

@@ -36,17 +36,19 @@ def usage(
     if not 1 <= days <= 36_500:
         raise Refusal("bad_value", "Give between 1 and 36,500 days.")
     groups: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in ([by] if by else GROUPINGS)}
-    for call in core.spending.calls((core.store.clock.now() - timedelta(days=days - 1)).date().isoformat()):
-        kind, _, name = call["session"].partition(":")
-        labels = {"day": call["day"], "model": call.get("model", "not reported")}
-        labels |= {"partition": name} if kind == "partition" else {"session": call["session"]}
-        for grouping in groups.keys() & labels.keys():
-            row = groups[grouping].setdefault(labels[grouping], {grouping: labels[grouping], "calls": 0, "unpriced": 0})
-            row["calls"] += 1
-            row["unpriced"] += "cost" not in call
-            row |= {
-                part: row.get(part, 0) + call[part] for part in ("input", "cached", "output", "cost") if part in call
-            }
+    dates = [(core.store.clock.now() - timedelta(days=back)).date().isoformat() for back in reversed(range(days))]
+    for day in dates:
+        for (session, model), sums in core.spending.sums(day).items():
+            kind, _, name = session.partition(":")
+            labels = {"day": day, "model": model} | (
+                {"partition": name} if kind == "partition" else {"session": session}
+            )
+            for grouping in groups.keys() & labels.keys():
+                row = groups[grouping].setdefault(labels[grouping], {grouping: labels[grouping]})
+                row |= {part: row.get(part, 0) + amount for part, amount in sums.items()}
     limits, today = core.store.config.host().table("caps"), core.spending.today()
     caps = {name: {"limit": limit, "used": today[name]} for name, limit in limits.items()}
-    return {f"by_{name}": [rows[label] for label in sorted(rows)] for name, rows in groups.items()} | {"caps": caps}
+    return {f"by_{name}": [rows[label] for label in sorted(rows)] for name, rows in groups.items()} | {
+        "caps": caps,
+        "days": dates,
+    }

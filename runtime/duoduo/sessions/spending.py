@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -12,11 +12,11 @@ from duoduo.refusal import Failure, Refusal
 from duoduo.sessions.notify import tell_owner
 from duoduo.store import events, files
 from duoduo.store.events import Event
-from duoduo.store.journal import rows
 from duoduo.store.spine import Place
 from duoduo.store.store import Store
 
 MAX_AUTH_FAILURES = 3
+Sums = dict[tuple[str, str], dict[str, float]]
 
 
 class Spending:
@@ -24,14 +24,12 @@ class Spending:
         self._store = store
         self._folder = store.home.var / "usage"
         self._pause = store.home.var / "auth-failures.json"
-        self._totals: tuple[str, Counter[str]] = ("", Counter())
+        self._days: dict[str, tuple[int, Sums]] = {}  # How far each day's file has been read, and its sums.
         store.journal.projections.append(self._project)
 
     def book(self, session: str, usage: Usage, background: bool) -> None:
         payload = {name: value for name, value in asdict(usage).items() if value is not None}
-        event = self._store.door.record(session, events.USAGE, payload | {"background": background})
-        if self._totals[0] == event.ts[:10]:
-            self._totals[1].update(_amounts(event.payload))
+        self._store.door.record(session, events.USAGE, payload | {"background": background})
         if usage.model:
             self.resume()
 
@@ -65,18 +63,25 @@ class Spending:
         paused = "Background work is paused: the model's key was refused three times. It resumes when the key changes"
         return [f"{paused} or a conversation gets through."] if self._failures() >= MAX_AUTH_FAILURES else []
 
-    def today(self) -> Counter[str]:
+    def today(self) -> dict[str, float]:
         """Today's `total.usd`, `total.tokens`, `background.usd` and `background.tokens`."""
-        if self._totals[0] != (day := self._store.clock.today()):
-            self._totals = (day, Counter())
-            for call in self.calls(day, day):
-                self._totals[1].update(_amounts(call))
-        return self._totals[1]
+        parts = {"total.usd": "cost", "total.tokens": "tokens", "background.usd": "background_usd"}
+        parts["background.tokens"] = "background_tokens"
+        sums = self.sums(self._store.clock.today()).values()
+        return {name: sum(each.get(part, 0) for each in sums) for name, part in parts.items()}
 
-    def calls(self, first_day: str, last_day: str = "9999") -> Iterator[dict[str, Any]]:
-        for path in sorted(self._folder.glob("*")):
-            if first_day <= path.name <= last_day:
-                yield from (json.loads(row) | {"day": path.name} for _, row in rows(path))
+    def sums(self, day: str) -> Sums:
+        """One day's calls by session and served model. Each row of the ledger is read once."""
+        read, sums = self._days.get(day, (0, {}))
+        with suppress(FileNotFoundError), (self._folder / day).open("rb") as file:
+            file.seek(read)
+            for row in (row for row in file if row.endswith(b"\n")):
+                read += len(row)
+                call = json.loads(row.partition(b" ")[2])
+                total = sums.setdefault((call["session"], call.get("model", "not reported")), {})
+                total |= {part: total.get(part, 0) + amount for part, amount in _amounts(call).items()}
+            self._days[day] = read, sums
+        return sums
 
     def _failures(self) -> int:
         state = files.read_state(self._pause)
@@ -91,10 +96,11 @@ class Spending:
             self._store.journal.add_row(self._folder / event.ts[:10], event.seq, row)
 
 
-def _amounts(call: dict[str, Any]) -> dict[str, Any]:
-    spent = {"usd": call.get("cost", 0), "tokens": sum(call.get(part, 0) for part in ("input", "output", "estimate"))}
-    scopes = ("total", "background") if call.get("background") else ("total",)
-    return {f"{scope}.{unit}": amount for scope in scopes for unit, amount in spent.items()}
+def _amounts(call: dict[str, Any]) -> dict[str, float]:
+    tokens, background = sum(call.get(part, 0) for part in ("input", "output", "estimate")), call["background"]
+    counted = {"calls": 1, "unpriced": int("cost" not in call), "tokens": tokens}
+    counted |= {"background_tokens": tokens * background, "background_usd": call.get("cost", 0) * background}
+    return counted | {part: call[part] for part in ("input", "cached", "output", "cost") if part in call}
 
 
 def summed(usages: Sequence[Usage]) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from duoduo.clock import Clock
 from duoduo.environment import Environment
-from duoduo.refusal import Failure
+from duoduo.refusal import Failure, Refusal
+from duoduo.store import files
 from duoduo.store.secrets import Mask
 
 if TYPE_CHECKING:
@@ -88,6 +89,23 @@ class Audit:
             if (blob := commit.tree[name]).id != last:
                 last = blob.id
                 yield blob.read_raw()
+
+    def versions_in(self, commit_id: str) -> dict[Path, tuple[str, str]]:
+        """The text before and after of each Markdown file that a commit changed."""
+        commit = next(
+            (each for each in self._walk() if len(commit_id) >= 6 and str(each.id).startswith(commit_id)), None
+        )
+        if commit is None or not commit.parents:
+            raise Refusal("unknown_commit", f"There is no change {commit_id[:40]!r}. `duoduo memory log` lists them.")
+        trees = commit.parents[0].tree, commit.tree
+
+        def text(tree: "pygit2.Tree", name: str) -> str:
+            return files.decode(tree[name].read_raw(), self._kernel / name) if name in tree else ""
+
+        names = [delta.new_file.path for delta in trees[0].diff_to_tree(trees[1]).deltas]
+        return {
+            self._kernel / name: (text(trees[0], name), text(trees[1], name)) for name in names if name.endswith(".md")
+        }
 
     def _clear_own_locks(self) -> None:
         """A kill in mid-commit leaves lock files that would block Git for ever. The marker shows that they are ours."""

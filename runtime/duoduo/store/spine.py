@@ -93,6 +93,12 @@ class Spine:
     def after(self, seq: int) -> Iterator[Event]:
         return (event for event, _ in self.placed_after(seq))
 
+    def backwards(self) -> Iterator[Event]:
+        for day in reversed(self._days):
+            for line in lines_backwards(self._path(day)):
+                with suppress(ValueError, TypeError, KeyError, AttributeError):  # A forward read names a damaged line.
+                    yield Event.decode(line)
+
     def placed_after(self, seq: int) -> Iterator[tuple[Event, Place]]:
         """Events in order, found by bisection, so that the cost does not depend on what came before."""
         if seq >= self.seq:

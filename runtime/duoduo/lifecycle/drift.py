@@ -1,0 +1,102 @@
+"""Whether the settings that matter for safety still are what the owner last accepted."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from duoduo.gateways.supervisor import enabled
+from duoduo.refusal import Refusal
+from duoduo.store import descriptors, files
+from duoduo.store.store import Store
+
+ENV, CHANNELS = ".env", "channels"
+_HIDDEN = "[secret "
+_AREAS = {
+    "Who can talk to it": r"FEISHU_.*|TELEGRAM_.*|ALADUO_TETHER_.*|memory|started .*",
+    "Tools and permissions": r"before_acting|folders|always|workspace|approval\..*|caps\..*",
+    "Connected services": r"(search|github|mcp)\..*|ALADUO_(SEARCH|GITHUB|MCP)_.*",
+    "Model connection": r"runtime|\w+\.(local_)?model|profile\..*"
+    r"|ALADUO_(JUDGE_)?(BASE_URL|API_KEY|MODEL)|ALADUO_CREDENTIAL_.*",
+}
+Snapshot = dict[str, dict[str, Any]]  # By source: a descriptor's path in the kernel, ENV or CHANNELS.
+
+
+@dataclass(frozen=True)
+class Difference:
+    area: str
+    source: str
+    key: str
+    accepted: Any
+    now: Any
+
+
+class Drift:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._path = store.home.var / "accepted-settings.json"
+
+    def start(self) -> None:
+        """The settings of the first start count as accepted."""
+        if not self._path.exists():
+            self.accept()
+
+    def accept(self) -> None:
+        files.write_state(self._path, {"settings": self._snapshot()})
+
+    def differences(self) -> list[Difference]:
+        self.start()
+        accepted, now = self._accepted(), self._snapshot()
+        return [
+            Difference(_area(key), source, key, before, after)
+            for source in sorted({*accepted, *now})
+            for key in sorted({*accepted.get(source, {}), *now.get(source, {})})
+            if (before := accepted.get(source, {}).get(key)) != (after := now.get(source, {}).get(key))
+        ]
+
+    def revert(self, difference: Difference) -> bool:
+        """Put one setting back. A secret's old value was never kept, and the process environment is not ours."""
+        environment = self._store.environment
+        if _HIDDEN in json.dumps(difference.accepted) or (
+            difference.source == ENV and difference.key in environment.process
+        ):
+            return False
+        if difference.source == ENV:
+            environment.set(difference.key, difference.accepted)
+        else:
+            self._store.config.change(
+                self._store.home.kernel / difference.source, {difference.key: difference.accepted}
+            )
+        return True
+
+    def _accepted(self) -> Snapshot:
+        return dict(files.read_state(self._path).get("settings", {}))
+
+    def _snapshot(self) -> Snapshot:
+        """A file that cannot be read is named elsewhere, and does not count as emptied."""
+        store, kernel, accepted = self._store, self._store.home.kernel, self._accepted()
+        found: Snapshot = {CHANNELS: {f"started {kind}": True for kind in enabled(store.home)}}
+        for path in (None, *kernel.glob("config/*.md"), *kernel.glob("channels/*/*/descriptor.md")):
+            source = str(path.relative_to(kernel)) if path else ENV
+            try:
+                values = (
+                    descriptors.load(path).values if path else store.environment.stored() | store.environment.process
+                )
+                found[source] = {
+                    key: self._concealed(value) for key, value in values.items() if _area(key) and value != ""
+                }
+            except Refusal:
+                found[source] = accepted.get(source, {})
+        return found
+
+    def _concealed(self, value: Any) -> Any:
+        text = json.dumps(value, default=str)
+        for secret in self._store.environment.secrets():
+            if text == json.dumps(secret) or (len(secret) >= 8 and secret in text):
+                return f"{_HIDDEN}{hashlib.sha256(text.encode()).hexdigest()[:4]}]"
+        return json.loads(text)
+
+
+def _area(key: str) -> str:
+    return next((area for area, pattern in _AREAS.items() if re.fullmatch(pattern, key)), "")

@@ -1,0 +1,48 @@
+"""See the files in duoduo's own workspace."""
+
+import base64
+import os
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from duoduo.operations import layout
+from duoduo.operations.registry import Context, operation
+from duoduo.refusal import Refusal
+
+MAX_ENTRIES = 300
+
+
+@operation("workspace list", show=layout.table("path", "size", "changed", empty="It is empty."))
+def list_files(context: Context, folder: str = "") -> list[dict[str, Any]]:
+    """List the workspace, or a folder in it."""
+    root, rows = context.home.workspace, []
+    try:
+        with os.scandir(_locate(context, folder)) as entries:
+            for entry in islice((e for e in entries if not e.name.startswith(".") and not e.is_symlink()), MAX_ENTRIES):
+                changed = datetime.fromtimestamp(entry.stat().st_mtime, UTC).isoformat(timespec="seconds")
+                size = None if entry.is_dir() else entry.stat().st_size
+                path = os.fsencode(os.path.relpath(entry, root)).decode(errors="replace")
+                rows.append({"path": path, "size": size, "changed": changed})
+    except OSError as error:
+        raise Refusal("no_such_folder", f"{folder}: {error.strerror}.") from None
+    return sorted(rows, key=lambda row: (row["size"] is not None, row["path"]))
+
+
+@operation("workspace read", hidden=True)
+def read(context: Context, path: str) -> str:
+    from duoduo.store.attachments import MAX_BYTES
+    from duoduo.tools import folders
+
+    try:
+        return base64.b64encode(folders.read_bytes(_locate(context, path), MAX_BYTES)).decode()
+    except OSError as error:
+        raise Refusal("not_a_file", f"{path}: {error.strerror}.") from None
+
+
+def _locate(context: Context, name: str) -> Path:
+    from duoduo.tool import Reach
+    from duoduo.tools import folders
+
+    return folders.locate(name or ".", Reach("", (), True, context.home.workspace, True), context.home)[0]

@@ -1,0 +1,79 @@
+"""A home with a few weeks of ordinary use, for the page's tests and its picture in the README."""
+
+import random
+
+from tests.partitions import edit, gradient, gradients, playing
+
+from duoduo.backends.seam import Usage
+from duoduo.testing.script import Say, call
+
+WEB = "web:main"
+TRIP = """Three trains fit. I would take the **09:38**: it is direct, and an aisle seat is free.
+
+| Leaves | Arrives | Changes | Fare |
+|---|---|---|---|
+| 07:12 | 11:40 | 1 | €49 |
+| 09:38 | 13:31 | direct | €62 |
+| 11:05 | 15:52 | 2 | €38 |"""
+
+
+def priced(text):
+    usage = {"prompt_tokens": 5200, "completion_tokens": 180, "prompt_tokens_details": {"cached_tokens": 4100}}
+    return Say(text, model="gpt-4o", usage=usage)
+
+
+async def lived_in(duo):
+    model, chance = duo.model, random.Random(9)
+    duo.clock.jump(-20 * 86_400)
+    for text in ("I take an aisle seat on trains.", "my locker code is 4417.", "the boiler is serviced each May."):
+        await duo.say(f"Remember that {text}", "stdio:desk")
+    said = [
+        await duo.send(text, "stdio:desk")
+        for text in ("No, use grams, not cups.", "The allotment is plot 14, by the gate.")
+    ]
+    await duo.answer(said[-1])
+    duo.admit(
+        "The garden plan is due on 1 March.", "stdio:desk", "assistant", sender="planner", type="experience.recorded"
+    )
+    proposals = [
+        gradient(said[0], "use grams, not cups", "In recipes, give weights in grams."),
+        gradient(said[1], "The allotment is plot 14, by the gate.", about="allotment"),
+        gradient(duo.events("experience.recorded")[0].id, "The garden plan is due on 1 March."),
+    ]
+
+    def weave(request):
+        recipes, plot, plan = gradients(request)
+        return [edit("add", [recipes]), edit("add", [plot], path="entities/allotment.md"), edit("add", [plan])]
+
+    model.script = playing(distiller=lambda request: proposals, weaver=weave)
+    await duo.drain()
+    for _ in range(20):
+        duo.clock.jump(86_400)
+        for _ in range(chance.randint(1, 3)):
+            await duo.say(
+                chance.choice(["Which trains run today?", "Any recipes with leeks?", "My locker code?", "Hello"]),
+                "stdio:desk",
+            )
+        for session, name, background in (
+            (WEB, "gpt-4o", False),
+            ("partition:gradient-distiller", "gpt-4o-mini", True),
+        ):
+            tokens = chance.randint(20_000, 190_000)
+            duo.core.spending.book(
+                session, Usage(name, tokens, 2000, 0, tokens * (1e-6 if background else 3e-6)), background
+            )
+    (duo.home.workspace / "trains.csv").write_text("07:12,11:40,1,49\n09:38,13:31,0,62\n11:05,15:52,2,38\n")
+    (duo.home.workspace / "garden").mkdir()
+    await duo.op(
+        "job add",
+        name="morning-brief",
+        schedule="weekdays 8:30",
+        tz="UTC",
+        message="Tell me the weather and today's appointments.",
+    )
+    await duo.op("job add", name="bins", schedule="wednesday 7pm", tz="UTC", message="Remind me to put the bins out.")
+    await duo.op("job run", name="bins")
+    await duo.op("job pause", name="morning-brief")
+    model.will(call("Recall", query="train seat"), call("Read", path="trains.csv"), priced(TRIP))
+    await duo.say("Which of the trains in trains.csv should I take on Friday?", WEB)
+    await duo.op("settings accept")
