@@ -2,12 +2,14 @@
 
 import itertools
 import random
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
 import psutil
+from playwright.sync_api import sync_playwright
 from tests.harness import MAIN, Cli
 
 from bench.homes import home
@@ -15,10 +17,12 @@ from duoduo.core import Core
 from duoduo.store.events import Event
 from duoduo.testing.clock import FakeClock
 from duoduo.testing.model import ScriptedModel
+from duoduo.web.views import VIEWS
 
 WORDS = ["".join(parts) for parts in itertools.product([a + b for a in "bdgklmnprtvz" for b in "aiou"], repeat=3)][
     :50_000
 ]
+SHOWN = "() => document.querySelector('main[data-view]')"
 ZIPF = list(itertools.accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
 
 
@@ -35,6 +39,7 @@ def run(data: Path) -> Iterator[str]:
         for index, label in enumerate(("start to ready", "warm turn", "idle memory")):
             small, large = (median(pair[side][index] for pair in samples) for side in (0, 1))
             yield f"{label}: {large / small:.2f} times an empty home"
+        yield from _views(empty, full)
         small, large = _query_time(tenth), _query_time(full)
         yield f"recall: {large / small:.2f} times as long as over 100,000 events"
 
@@ -47,7 +52,7 @@ def fill(cli: Cli, count: int) -> None:
     store = Core(cli.home, clock, {}).store
     for _ in range(count // 2500):
         drafts = []
-        for seq in range(store.spine.seq + 1, store.spine.seq + 2500, 2):
+        for seq in range(store.spine.seq + 1, store.spine.seq + 2500, 3):
             session = MAIN if (number := chance.randrange(200)) == 0 else f"stdio:{number}"
             said, reply = (" ".join(chance.choices(WORDS, cum_weights=ZIPF, k=12)) for _ in range(2))
             drafts.append(
@@ -55,6 +60,8 @@ def fill(cli: Cli, count: int) -> None:
             )
             payload = {"text": reply, "in_reply_to": [f"e{seq}"], "silent": True}
             drafts.append(Event(0, "", "", "agent.result", "internal", "daemon", session, payload))
+            usage = {"model": "scripted", "input": 2000, "output": 100, "cost": 0.001, "background": False}
+            drafts.append(Event(0, "", "", "model.usage", "internal", "daemon", session, usage))
         store.door.record_all(drafts)
         clock.jump(365 * 86_400 * 2500 / count)
     store.door.record(MAIN, "session.cleared", {})
@@ -75,8 +82,28 @@ def _life(cli: Cli) -> tuple[float, float, int]:
     return ready, turn, memory
 
 
+def _views(empty: Cli, full: Cli) -> Iterator[str]:
+    """Each view, from opening its address in Chromium until it is on the screen."""
+    if not (chromium := shutil.which("chromium")):
+        yield "the page's views: skipped, without Chromium"
+        return
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=chromium).new_page()
+
+        def load(address: str, view: str) -> float:
+            tab.goto("about:blank")
+            return seconds(lambda: (tab.goto(f"{address}#{view}?session=stdio:1"), tab.wait_for_function(SHOWN)))
+
+        addresses = [cli("web", "--print-url").stdout.strip() for cli in (empty, full)]
+        ratios = {}
+        for view in VIEWS:
+            small, large = zip(*([load(address, view) for address in addresses] for _ in range(9)), strict=True)
+            ratios[view] = median(large) / median(small)
+    yield "the page's views: " + ", ".join(f"{view} {ratio:.2f}" for view, ratio in ratios.items())
+
+
 def _query_time(cli: Cli) -> float:
-    cli("daemon", "start")
+    cli("daemon", "restart")
     cli("recall", "index everything first")
     chance = random.Random(8)
     queries = [" ".join(chance.choices(WORDS, cum_weights=ZIPF, k=5)) for _ in range(50)]

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.async_api import async_playwright, expect
 from tests.harness import require
-from tests.web.scene import WEB, lived_in
+from tests.web.scene import WEB, lived_in, priced
 
 from duoduo.store import sign_in
 from duoduo.testing.script import Say, call
@@ -196,7 +196,7 @@ async def test_every_view_fits_a_desk_and_a_phone(duo, model, page):
             timezone="UTC",
             mission="Remind me of the 09:38 train.",
         ),
-        "I have proposed a reminder for Friday.",
+        priced("I have proposed a reminder for Friday."),
     )
     await duo.say("Good. Remind me that morning.", WEB)
     for scheme, width, height in (("light", 1180, 860), ("dark", 375, 760)):
