@@ -9,6 +9,8 @@ from pathlib import Path
 from duoduo.refusal import Refusal
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r"(MODEL|_ID|OWNER|ALLOW_\w+|DOMAIN|PROGRAM|REGION)$")
+_OPAQUE = re.compile(r"\w+://[^/\s]*@.*|(?!\w+://|[/~])\S{16,}")  # An address with a password, or a long token.
 _OURS = ("ALADUO_", "FEISHU_", "TELEGRAM_")
 
 
@@ -58,6 +60,7 @@ class Environment:
         except Refusal:  # A file with a typo must not switch masking off.
             stored = self._parsed[1]
         found = {value for name, value in stored.items() if _SECRET_NAME.search(name)}
+        found |= {value for name, value in stored.items() if _OPAQUE.fullmatch(value) and not _PLAIN_NAME.search(name)}
         return found | self.borrowed | {self.process[name] for name in self._secret_names if name in self.process}
 
     def set(self, name: str, value: str | None) -> None:

@@ -115,3 +115,14 @@ def test_a_secret_is_masked_however_a_stream_splits_it(tmp_path):
         cuts = [0, *sorted(chance.sample(range(len(text)), 9)), len(text)]
         streamed = "".join(mask.feed(text[a:b]) for a, b in itertools.pairwise(cuts)) + mask.flush()
         assert streamed == text.replace(secret, "[secret]")
+
+
+def test_a_secret_is_known_by_its_name_or_by_its_shape(tmp_path):
+    secret = {"A_TOKEN": "shortish", "DUMMY": "3f2b8c1e-7a4d-4e0b-9c55", "DB": "postgres://u:p@db/x"}
+    plain = {
+        "ALADUO_MODEL": "org/a-long-model-name",
+        "X_URL": "https://api.example.com/v1",
+        "X": "/a/long/path/to/a/file",
+    }
+    (tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in (secret | plain).items()))
+    assert Environment(tmp_path / ".env", {}).secrets() == set(secret.values())
