@@ -1,10 +1,10 @@
-"""`python -m duoduo_perception`: install the models or transcribe a file."""
+"""`python -m duoduo_perception`: install the models, transcribe a file, or serve rooms on other hosts."""
 
 import argparse
 import asyncio
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dotenv import dotenv_values
@@ -12,8 +12,8 @@ from dotenv import dotenv_values
 from duoduo_perception import audio
 from duoduo_perception.fault import Fault
 from duoduo_perception.install import install
-from duoduo_perception.leg import Leg
-from duoduo_perception.models import VOICES, Models, require_packages, verify
+from duoduo_perception.legs import Legs
+from duoduo_perception.models import VOICES, Models, require_packages
 from duoduo_perception.presence import Cutter, Silero, Stretch
 
 
@@ -25,6 +25,9 @@ def main() -> None:
     transcribing = commands.add_parser("transcribe", help="Print the words of a recording.")
     transcribing.add_argument("file", type=Path)
     transcribing.add_argument("--language", default="auto", help="A code such as en or zh.")
+    serving = commands.add_parser("serve", help="Run the service. It needs ALADUO_PERCEPTION_TOKEN.")
+    serving.add_argument("--host", default="127.0.0.1")
+    serving.add_argument("--port", type=int, default=20236)
     options = parser.parse_args()
     stored = dotenv_values(
         Path(os.environ.get("ALADUO_ENV_FILE") or "~/.config/duoduo/.env").expanduser(), encoding="utf-8-sig"
@@ -34,20 +37,37 @@ def main() -> None:
         require_packages()
         if options.command == "install":
             install(Models(variables), options.voices, lambda text: print(text, file=sys.stderr))
+        elif options.command == "serve":
+            asyncio.run(serve(variables, options.host, options.port))
         else:
-            print(asyncio.run(transcribe(Models(variables), options.file, options.language)))
+            print(asyncio.run(transcribe(variables, options.file, options.language)))
     except Fault as fault:
         print(fault, file=sys.stderr)
-        sys.exit(1 if fault.code in ("leg_crashed", "download_failed", "install_failed") else 2)
+        sys.exit(1 if fault.failed else 2)
 
 
-async def transcribe(models: Models, path: Path, language: str) -> str:
-    whisper = Leg("duoduo_perception.whisper", verify(models.whisper))
+async def serve(variables: Mapping[str, str], host: str, port: int) -> None:
+    from duoduo_perception.service import PATH, serving
+
+    if len(token := variables.get("ALADUO_PERCEPTION_TOKEN", "")) < 16:
+        raise Fault("missing_variable", "Set ALADUO_PERCEPTION_TOKEN to a secret of 16 characters or more.")
     try:
-        texts = [await whisper.ask({"language": language}, stretch.pcm) for stretch in _stretches(models, path)]
+        async with serving(variables, token, host, port) as port:
+            print(f"ws://{host}:{port}{PATH}", flush=True)
+            await asyncio.Event().wait()
+    except OSError as error:
+        raise Fault(
+            "port_in_use", f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
+        ) from None
+
+
+async def transcribe(variables: Mapping[str, str], path: Path, language: str) -> str:
+    legs = Legs(variables)
+    try:
+        texts = [await legs.transcribe(stretch.pcm, language) for stretch in _stretches(legs.models, path)]
     finally:
-        await whisper.close()
-    return b" ".join(filter(None, texts)).decode()
+        await legs.close()
+    return " ".join(filter(None, texts))
 
 
 def _stretches(models: Models, path: Path) -> Iterator[Stretch]:

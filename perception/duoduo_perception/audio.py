@@ -24,17 +24,37 @@ def seconds(pcm: bytes) -> float:
     return len(pcm) / 2 / RATE
 
 
+class Converter:
+    """From a stream of interleaved 16-bit samples at any rate."""
+
+    def __init__(self, rate: int, channels: int) -> None:
+        import soxr  # type: ignore[import-untyped]
+
+        if not (4000 <= rate <= 384_000 and 1 <= channels <= 32):
+            raise Fault("unreadable_audio", "Sound must have a rate of 4 to 384 kHz, and 1 to 32 channels.")
+        self._resampler = None if rate == RATE else soxr.ResampleStream(rate, RATE, 1)
+        self._channels = channels
+        self._rest = b""
+
+    def convert(self, pcm: bytes) -> bytes:
+        pcm = self._rest + pcm
+        whole = len(pcm) - len(pcm) % (2 * self._channels)
+        samples, self._rest = to_floats(pcm[:whole]).reshape(-1, self._channels).mean(axis=1), pcm[whole:]
+        return to_pcm(self._resampler.resample_chunk(samples) if self._resampler else samples)
+
+
 def read(path: Path) -> Iterator[bytes]:
     """A recording of any length, rate and number of channels, a second at a time."""
     import soundfile  # type: ignore[import-untyped]
-    import soxr  # type: ignore[import-untyped]
 
     try:
         with path.open("rb") as file, soundfile.SoundFile(file) as sound:
-            resampler = soxr.ResampleStream(sound.samplerate, RATE, 1)
+            converter = Converter(sound.samplerate, sound.channels)
             while len(block := sound.read(sound.samplerate, dtype="float32", always_2d=True)):
-                yield to_pcm(resampler.resample_chunk(block.mean(axis=1)))
-            yield to_pcm(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
+                yield converter.convert(to_pcm(block))
+            yield converter.convert(
+                bytes(sound.samplerate // 8 * 2 * sound.channels)
+            )  # The resampler holds a little back.
     except OSError as error:
         raise Fault("unreadable_audio", f"Cannot read {path}: {error.strerror}.") from None
     except soundfile.LibsndfileError as error:

@@ -31,14 +31,10 @@ _RENAMED = {  # From the names in transformers to those in whisper.cpp, applied 
     "embed_positions.weight": "positional_embedding",
     "embed_tokens": "token_embedding",
 }
-_F32, _F16, _Q8 = 0, 1, 8
-_MOSTLY_Q8 = 2007  # The second version of ggml's quantised formats, and its file type 7.
 
 
 def whisper(folder: Path, target: Path) -> None:
-    """Write a ggml file whose matrices have eight bits, which is half the size and faster on a CPU."""
-    from gguf import GGMLQuantizationType, quantize
-
+    """Write a ggml file whose matrices have 16 bits. The header's last number says so."""
     config, vocabulary, preprocessor = (
         json.loads((folder / f"{name}.json").read_bytes()) for name in ("config", "vocab", "preprocessor_config")
     )
@@ -47,7 +43,7 @@ def whisper(folder: Path, target: Path) -> None:
     start = 8 + int(content[:8].view("<u8")[0])
     tensors = json.loads(content[8:start].tobytes())
     with target.open("wb") as file:
-        file.write(_ints(0x67676D6C, *(config[name] for name in _HEADER), _MOSTLY_Q8))
+        file.write(_ints(0x67676D6C, *(config[name] for name in _HEADER), 1))
         file.write(_ints(*filters.shape) + filters.tobytes() + _ints(len(vocabulary)))
         byte_of = _byte_alphabet()
         for token in sorted(vocabulary, key=vocabulary.get):
@@ -59,12 +55,10 @@ def whisper(folder: Path, target: Path) -> None:
             values = np.array(content[start + first : start + last]).view("<f4").reshape(entry["shape"])
             for old, new in _RENAMED.items():
                 name = name.replace(old, new)
-            if "conv" in name and values.ndim == 1:
-                values, kind = values.reshape(-1, 1), _F32
-            else:
-                kind = _F16 if values.ndim == 3 else _Q8 if values.ndim == 2 and "positional" not in name else _F32
-            file.write(_ints(values.ndim, len(name), kind, *reversed(values.shape)) + name.encode())
-            file.write(quantize(values, GGMLQuantizationType(kind)).tobytes())
+            half = values.ndim > 1 and "positional" not in name
+            values = values.reshape(-1, 1) if "conv" in name and not half else values
+            file.write(_ints(values.ndim, len(name), half, *reversed(values.shape)) + name.encode())
+            file.write(values.astype("<f2" if half else "<f4").tobytes())
 
 
 def voice_encoder(checkpoint: BinaryIO, target: Path) -> None:

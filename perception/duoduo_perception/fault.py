@@ -8,3 +8,8 @@ class Fault(Exception):
         super().__init__(f"{code}: {message}")
         self.code = code
         self.message = message
+
+    @property
+    def failed(self) -> bool:
+        """Something broke on the way, as against a request that could never have worked."""
+        return self.code.endswith(("_failed", "_crashed", "_down", "_answer"))

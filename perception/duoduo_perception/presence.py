@@ -24,7 +24,6 @@ class Stretch:
     first: int  # Its first frame's place in the stream.
     pcm: bytes
     scores: tuple[float, ...]
-    cut: bool = False  # The speaker had not finished.
 
     @property
     def start(self) -> float:
@@ -36,7 +35,7 @@ class Stretch:
 
     def part(self, start: int, end: int) -> "Stretch":
         pcm = self.pcm[start * FRAME_BYTES : end * FRAME_BYTES]
-        return Stretch(self.first + start, pcm, self.scores[start:end], self.cut and end == len(self.scores))
+        return Stretch(self.first + start, pcm, self.scores[start:end])
 
     def voiced(self) -> bytes:
         return b"".join(self.part(n, n + 1).pcm for n, score in enumerate(self.scores) if score >= OFF)
@@ -79,7 +78,7 @@ class Cutter:
     """Holds at most one stretch, however long anyone talks."""
 
     def __init__(self, pause_seconds: float) -> None:
-        self._pause = max(1, round(pause_seconds / FRAME_SECONDS))
+        self.pause_seconds = pause_seconds
         self._frames: list[tuple[bytes, float]] = []
         self._first = self._quiet = 0
         self.voiced = 0  # Frames of voice since the last pause. Zero while nobody speaks.
@@ -92,11 +91,11 @@ class Cutter:
             self._quiet += 1
         else:
             self._take(max(0, len(self._frames) - LEAD))
-        if self._quiet >= self._pause:
+        if self._quiet >= round(self.pause_seconds / FRAME_SECONDS):
             return self.finish()
         if len(self._frames) >= LONGEST and not self._quiet:  # Cut at the quietest moment, to spare a word.
             scores = np.convolve([score for _, score in self._frames], np.ones(5), "valid")
-            return self._take(LONGEST // 2 + int(scores[LONGEST // 2 :].argmin()) + 2, cut=True)
+            return self._take(LONGEST // 2 + int(scores[LONGEST // 2 :].argmin()) + 2)
         return None
 
     def finish(self) -> Stretch | None:
@@ -104,8 +103,8 @@ class Cutter:
         voiced, self.voiced, self._quiet = self.voiced, 0, 0
         return stretch if voiced >= SHORTEST else None
 
-    def _take(self, count: int, *, cut: bool = False) -> Stretch:
+    def _take(self, count: int) -> Stretch:
         taken, self._frames = self._frames[:count], self._frames[count:]
         self._first += count
         pcm, scores = b"".join(frame for frame, _ in taken), tuple(score for _, score in taken)
-        return Stretch(self._first - count, pcm, scores, cut)
+        return Stretch(self._first - count, pcm, scores)

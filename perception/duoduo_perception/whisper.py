@@ -5,15 +5,21 @@ import re
 import sys
 from pathlib import Path
 
-from duoduo_perception import leg
-from duoduo_perception.audio import RATE, to_floats
+import numpy as np
 
-WINDOW = 768  # Half of the usual 30 s, at half the cost. With less, the model repeats itself.
+from duoduo_perception import leg
+from duoduo_perception.audio import RATE, Floats, to_floats
+from duoduo_perception.judge.name import marked, may_hold
+
+# Time is spent on the window, not on the speech in it. These are in steps of 20 ms, of which the usual window has 1,500.
+WINDOW, SPARE = 512, 128
+LEVEL = 0.08  # Whisper makes far more mistakes on quiet speech.
 _ERROR = 4  # Among ggml's log levels.
-_SOUNDS = re.compile(r"\[[^\]]*\]?|\([^)]*\)?|（[^）]*）?|\*[^*]*\*|[♪♫\ufffd]|>>|^\s*-")  # Such as `(music)`.
+_SOUNDS = re.compile(r"\[[^\]]*\]?|\([^)]*\)?|（[^）]*）?|\*[^*]*\*|[♪♫\ufffd]|>>|(?<!\S)-(?!\d)")  # Such as `(music)`.
 _LOOP = re.compile(r"(\D{2,80}?)\1{3,}")
-# Whisper copies its prompt's spelling of the name, and for Chinese its script.
-_PROMPTS = {"en": "{name} is the assistant in this room.", "zh": "这个房间里的助手叫{name}，以下是普通话对话。"}
+# Whisper takes a prompt for what was said just before, and copies its spelling and its script.
+_SIMPLIFIED = "以下是普通话的句子。"
+_NAMING = {"en": "Okay. Thanks, {name}. Right, so where were we?"}
 
 
 class Whisper:
@@ -31,25 +37,38 @@ class Whisper:
             single_segment=True,
             temperature_inc=0.0,
         )
-        # A bad file fails now. Detecting a language reuses the last call's window, so this one has the usual size.
-        self._model.transcribe(to_floats(bytes(RATE)), audio_ctx=WINDOW, max_tokens=1, language="en")
+        self._warm(16)  # A bad file fails now.
 
     def __call__(self, pcm: bytes, language: str, name: str = "") -> bytes:
         samples = to_floats(pcm)
-        prompt = _PROMPTS.get(language, "{name}.").format(name=name) if name else ""
+        samples *= LEVEL / (np.quantile(np.abs(samples), 0.85) + 1e-4)
+        if language == "auto" and self._window < WINDOW:  # Detection looks through the last call's window.
+            self._warm(WINDOW // 2)
+        text = self._read(samples, language, _SIMPLIFIED if language == "zh" else "")
+        # A prompt with the name costs accuracy, and on a mumble it is repeated as if said. So it comes second.
+        if name and "@" not in marked(text, name, "") and may_hold(text, name):
+            again = self._read(samples, language, _NAMING.get(language, "{name}.").format(name=name.title()))
+            text = again if "@" in marked(again, name, "") else text
+        return text.encode()
+
+    def _read(self, samples: Floats, language: str, prompt: str) -> str:
+        self._window = max(WINDOW, len(samples) // 320 + SPARE)
         segments = self._model.transcribe(
             samples,
             language="" if language == "auto" else language,
             initial_prompt=prompt,
-            audio_ctx=max(WINDOW, len(samples) // 320 + 128),
+            audio_ctx=self._window,
             max_tokens=len(samples) // (2000 if language == "en" else 1200) + 8,
         )
-        return tidy(" ".join(segment.text for segment in segments), prompt).encode()
+        return tidy(" ".join(segment.text for segment in segments).replace(_SIMPLIFIED[:-1], ""))
+
+    def _warm(self, window: int) -> None:
+        self._window = window
+        self._model.transcribe(to_floats(bytes(RATE)), audio_ctx=window, max_tokens=1, language="en")
 
 
-def tidy(text: str, prompt: str = "") -> str:
+def tidy(text: str) -> str:
     text = _LOOP.sub(r"\1\1", " ".join(_SOUNDS.sub(" ", text).split()))
-    text = text.replace(prompt, "").strip() if " " in prompt or "，" in prompt else text
     return text if re.search(r"\w", text) else ""
 
 
