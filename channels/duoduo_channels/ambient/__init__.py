@@ -1,0 +1,31 @@
+"""Ambient: a room that listens, and speaks only when it is addressed. See docs/ambient.md."""
+
+from duoduo.channel import Channel, Command, Setting
+from duoduo_channels.ambient import commands
+
+channel = Channel(
+    "A room that listens and speaks",
+    serve="duoduo_channels.ambient.serve:serve",
+    modules=("onnxruntime", "piper", "pywhispercpp", "soundfile", "soxr", "websockets"),
+    origins=("guest", "task"),
+    variables=commands.VARIABLES,
+    settings={
+        "name": Setting("text", "duoduo"),
+        "language": Setting("text", "en"),
+        "voice": Setting("text"),
+        "pause_ms": Setting("count", 700),
+        "recent_minutes": Setting("amount", 10),
+        "recent_chars": Setting("count", 6000),
+        "judge_seconds": Setting("amount", 4),
+        "share_overheard": Setting("flag", False),
+    },
+    commands={
+        "room add": Command(commands.add_room),
+        "room list": Command(commands.list_rooms, commands.show_rooms),
+        "replay": Command(commands.replay, commands.show_line),
+        "judge": Command(commands.judge, commands.show_line),
+    },
+    install=commands.install,
+    started=lambda host: commands.show_rooms(commands.list_rooms(host)),
+    doctor=commands.doctor,
+)
