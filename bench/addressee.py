@@ -26,7 +26,8 @@ def run(data: Path) -> Iterator[str]:
         meetings: dict[str, Lines] = {}
         for act in map(json.loads, (data / ACTS).read_text().splitlines()):
             meetings.setdefault(act["meeting"], []).append({"speaker": act["speaker"], "text": act["text"]})
-        yield f"AMI dialogue acts: wakes on {_share([woke for each in _judge(list(meetings.values())) for woke in each], 2)}"
+        wakes = [verdict for each in _judge(list(meetings.values())) for verdict in each]
+        yield f"AMI dialogue acts: wakes on {_share(wakes, 2)}"
 
 
 def scenes(name: str) -> dict[str, tuple[bool, list[Lines]]]:

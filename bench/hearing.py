@@ -42,7 +42,7 @@ def run(data: Path) -> Iterator[str]:
             sum(len({n for a, b, _ in clip.turns for n in range(int(a * 100), int(b * 100))}) for clip in clips) / 100
         )
         total = sum(map(len, said))
-        yield f"{label}: {sum(errors) / total:.1%} word errors in {total} words; {cpu / speech:.2f} CPU s per s of speech"
+        yield f"{label}: {sum(errors) / total:.1%} errors in {total} words; {cpu / speech:.2f} CPU s a spoken second"
         if label == "AMI":
             yield "  " + ", ".join(f"{c.path.stem} {e}/{len(s)}" for c, e, s in zip(clips, errors, said, strict=True))
         yield "  " + _badges(
@@ -77,9 +77,9 @@ def _meeting(path: Path) -> Clip:
 def _replay(clips: list[Clip]) -> tuple[list[list[dict[str, Any]]], float]:
     """All the clips as one recording in one room, which makes every speaker a candidate for every badge."""
     import numpy as np
+    from tests.perception.sounds import furnish, saved
 
     from duoduo_perception import audio
-    from tests.perception.sounds import furnish, saved
 
     sounds = [
         audio.to_floats(b"".join(audio.read(clip.path)) + bytes(2 * audio.RATE * APART_SECONDS)) for clip in clips

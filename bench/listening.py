@@ -17,10 +17,10 @@ QUESTIONS = ("how far is the moon?", "what is on the list for today?", "can you 
 def run(data: Path) -> Iterator[str]:
     import numpy as np
     import soxr
-
-    from duoduo_perception.audio import to_pcm
     from tests.ambient.rooms import Page, opened, start
     from tests.perception import sounds
+
+    from duoduo_perception.audio import to_pcm
 
     def stream(page: Page, samples: np.ndarray) -> None:
         """At the pace and in the packets of a browser."""
@@ -58,4 +58,4 @@ def run(data: Path) -> Iterator[str]:
                 spoken.append(len(sound) / RATE)
                 stream(page, hiss[:RATE])
             ratio = f"{median(waits) / median(spoken):.2f} of the request's own length"
-            yield f"first audio, with a model that answers at once: median {median(waits):.1f} s, {ratio}; worst {max(waits):.1f} s"
+            yield f"first audio, instant model: median {median(waits):.1f} s, {ratio}; worst {max(waits):.1f}"

@@ -3,9 +3,8 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from websockets.exceptions import ConnectionClosed, InvalidStatus
-
 from tests.ambient.rooms import messages, opened, start, until
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 SCENE = [
     {"scene": 1, "speaker": "V1", "text": "Duoduo, how cold is it?"},

@@ -3,8 +3,8 @@ import random
 import threading
 
 import pytest
-
 from bench.addressee import scenes
+
 from duoduo.testing.script import Say
 from duoduo_perception.fault import Fault
 from duoduo_perception.judge import local

@@ -89,3 +89,9 @@ def test_repeating_its_words_after_it_has_finished_is_no_echo():
 )
 def test_sounds_are_not_words(raw, text):
     assert tidy(raw) == text
+
+
+def test_a_sentence_that_the_model_starts_over_is_kept_once():
+    sentence = "The boiler is serviced every second spring."
+    assert tidy(f"{sentence} {sentence} The boiler is ser") == sentence
+    assert tidy("No, no, no. Come here. Come here.") == "No, no, no. Come here. Come here."

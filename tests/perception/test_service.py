@@ -12,12 +12,12 @@ import soundfile
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from tests.perception.sounds import ADA, BO, OWN, RATE, furnish, installed, said, saved, talk, truncate
 from uvicorn import Config, Server
 
 from duoduo_perception import audio
 from duoduo_perception.client import Address, connected, located
 from duoduo_perception.fault import Fault
-from tests.perception.sounds import ADA, BO, OWN, RATE, furnish, installed, said, saved, talk, truncate
 
 WEATHER = (BO, "The weather was very cold in the north last winter.")
 GARDEN = (ADA, "We planted apple trees in the garden behind the house.")

@@ -44,7 +44,7 @@ const handlers = {
   line({ speaker, text, end, addressed }) {
     const own = speaker === "assistant", number = Number(speaker.slice(1));
     const who = element("b", own || number ? "" : "plain", own ? state.name : speaker);
-    if (number) who.style.setProperty("--hue", (number * 137 + 130) % 360);
+    if (number) who.style.setProperty("--hue", (number * 67 + 200) % 360);
     const time = new Date(end * 1000).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
     const kind = own ? "assistant" : addressed ? "addressed" : "";
     show(element("p", `line ${kind}`, who, element("span", "", text), element("time", "", time)));
