@@ -15,7 +15,6 @@ def run(data: Path) -> Iterator[str]:
     chat = [turn["text"] for sample in json.loads((data / NEEDS[1]).read_text()) for turn in turns(sample)]
     sets = {
         "PrefEval preferences": [item["preference"] for topic in topics for item in topic],
-        "  of those, the held-out topics": [item["preference"] for topic in topics[1::2] for item in topic],
         "PrefEval questions": [item["question"] for topic in topics for item in topic],
         "LoCoMo chat turns": chat,
     }
