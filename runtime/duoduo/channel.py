@@ -17,6 +17,7 @@ from duoduo.home import Home
 from duoduo.refusal import Refusal, unknown
 
 PROTOCOL = 1  # Rises when a channel written for the last one would stop working.
+MAIL_SCOPES = ("sessions:read", "sessions:notify")  # What a connected assistant needs to send or get mail.
 
 
 class Setting(NamedTuple):

@@ -22,6 +22,7 @@ from duoduo.home import kind_of
 from duoduo.operations import dispatch, registry
 from duoduo.operations.registry import Caller, Context
 from duoduo.refusal import Failure, Refusal
+from duoduo.sessions import assistants
 from duoduo.sessions.commands import recognised
 from duoduo.store import events
 from duoduo.store.door import Message
@@ -71,6 +72,8 @@ class Api:
         caller = _within(request, body["session"])
         if (origin := body.get("origin", "owner")) not in caller.origins:
             raise Refusal("out_of_scope", f"This socket cannot speak as {origin!r}.")
+        if kind_of(body["session"]) == assistants.KIND:
+            raise Refusal("bad_session", "That is an assistant's mailbox. Write to it with `duoduo session notify`.")
         try:
             files = [(str(each["name"]), base64.b64decode(each["data"])) for each in body.get("attachments", ())]
         except (KeyError, TypeError, ValueError):
@@ -193,6 +196,8 @@ def _within(request: Request, session: str) -> Caller:
     caller: Caller = request.state.caller
     if caller.role == "session" or (caller.role == "channel" and not session.startswith(f"{caller.name}:")):
         raise Refusal("out_of_scope", "This socket cannot reach that session.")
+    if (caller.role, caller.name) == ("channel", assistants.KIND):
+        raise Refusal("out_of_scope", "This socket has the external view only.")
     return caller
 
 

@@ -5,6 +5,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -171,17 +172,30 @@ def projects(context: Context, kind: str) -> dict[str, Any]:
 
 
 @operation("channel commands", hidden=True)
-def commands(context: Context) -> dict[str, str]:
-    """The chat commands and what each does, for a menu."""
+def commands(context: Context, arguments: bool = False) -> dict[str, str]:
+    """The chat commands for a menu, with what each does, or with what each takes."""
     from duoduo.sessions.command_names import COMMANDS
 
-    return {name: f" {usage}".partition("  ")[2] for name, usage in COMMANDS.items()}
+    return {name: f" {usage}".partition("  ")[0 if arguments else 2].strip() for name, usage in COMMANDS.items()}
 
 
 @operation("channel notice", hidden=True)
 def notice(context: Context, kind: str, session: str, text: str, once: str = "") -> str:
     _own(context, kind, session)
     return context.core.store.door.notice(session, text[:4000], once=once and f"{session} {once}").id
+
+
+@operation("channel history", hidden=True)
+def history(context: Context, kind: str, session: str, create: bool = False) -> list[dict[str, Any]]:
+    """A session's events since it was last cleared, oldest first, without those that were undone."""
+    _own(context, kind, session)
+    store, found, dropped = context.core.store, [], set[int]()
+    if not (store.roster.open(session) if create else store.roster.get(session)):
+        raise Refusal("unknown_session", f"There is no session {session[:80]!r}. Start a new one.")
+    for event in takewhile(lambda event: event.type != "session.cleared", store.boxes.backwards(session)):
+        dropped.update(event.payload.get("drops", ()))
+        found += [] if event.seq in dropped else [event.to_json()]
+    return found[::-1]
 
 
 @operation("channel report", hidden=True)

@@ -8,9 +8,10 @@ from typing import Any
 
 from duoduo.home import kind_of
 from duoduo.refusal import Failure, Refusal
+from duoduo.sessions import assistants
 from duoduo.store import events
 from duoduo.store.door import Message
-from duoduo.store.events import Event
+from duoduo.store.events import EVERYONE, Event
 from duoduo.store.roster import Session
 from duoduo.store.store import Store
 from duoduo.tool import Ask, Call, Outcome, Reach, Tool, schema
@@ -23,6 +24,7 @@ class Notifier:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._subscribers: Counter[str] = Counter()  # By session key, or by kind for a channel's process.
+        self.assistants = assistants.Assistants(store, lambda: owners_conversation(store))
 
     @contextmanager
     def subscribed(self, name: str, *, is_session: bool) -> Iterator[None]:
@@ -45,8 +47,10 @@ class Notifier:
     def send(
         self, target: str, text: str, sender: str | None, *, force: bool = False, untrusted: bool = False
     ) -> Event:
-        """Wake a session. `sender` is the session that writes, or None for the owner's command line."""
-        session = self._store.roster.resolve(target)
+        """Wake a session, or mail an assistant. `sender` is the session that writes, or None for the owner."""
+        session = self._resolve(target)
+        if kind_of(session.key) == assistants.KIND:
+            return self.assistants.post(session.key, text, sender or "owner")
         if not force and kind_of(session.key) != "job" and self._abandoned(session):
             read = [each.alias or each.key for each in self._store.roster.all() if not self._abandoned(each)]
             raise Refusal(
@@ -63,11 +67,12 @@ class Notifier:
         return self._store.door.admit(Message(session.key, text, "internal", source, extra=extra))
 
     def needs_approval(self, reach: Reach, target: str) -> bool:
-        """A guest's turn may not write to other sessions unasked, and nothing private goes to a group unasked."""
+        """A guest's turn may not write to other sessions unasked, and nothing goes to a group or outside unasked."""
         if not reach.connected:
             return target != reach.session
-        session = self._store.roster.resolve(target) if target else None
-        return bool(session and session.shared and session.key != reach.session)
+        session = self._resolve(target) if target else None
+        outward = session and (session.shared or kind_of(session.key) == assistants.KIND)
+        return bool(session and outward and session.key != reach.session)
 
     def deliver(self, data: dict[str, Any]) -> str:
         """Send what `describe` recorded."""
@@ -99,10 +104,19 @@ class Notifier:
             return Outcome("The turn ends with no reply.", origin="internal", ends_turn=True)
 
         description = "Wake another session by key or alias, or with no `session` alert the owner. Not for replies."
+        with suppress(Failure):  # Tether reports a damaged list; it must not stop a conversation.
+            mailboxes = [each.mailbox for each in self.assistants.all() if each.reads_mail]
+            if mailboxes and EVERYONE in reach.audiences:
+                description += f" To mail or answer another assistant, give its address: {', '.join(mailboxes)}."
         return [
             Tool("Notify", description, schema({"text": "string"}, {"session": "string"}), notify, ask),
             Tool("Skip", "End the turn silently, when a message needs no reply.", schema({}), skip),
         ]
+
+    def _resolve(self, target: str) -> Session:
+        if kind_of(target) == assistants.KIND:
+            return self._store.roster.open(self.assistants.named(target).mailbox)
+        return self._store.roster.resolve(target)
 
     def _abandoned(self, session: Session) -> bool:
         hours = self._store.environment.number("ALADUO_NOTIFY_UNCONSUMED_HOURS", -1)

@@ -1,0 +1,226 @@
+import json
+import random
+import socket
+
+import httpx2
+import psutil
+import pytest
+from tests.harness import MAIN
+from tests.tether.owner import REDIRECT, Passkey, Tether, error
+
+from duoduo.refusal import Refusal
+from duoduo.tools.fetch import Fetcher
+from duoduo_channels.tether import clients
+from duoduo_channels.tether.tickets import Tickets
+
+
+async def test_enrolment_takes_the_owners_single_use_link(fresh, duo):
+    assert "No passkey" in (await duo.op("channel tether status"))["problems"][0]
+    async with duo.core.sockets(duo.core.stage.surroundings(MAIN, True)[1]) as shells:
+        assert "owner_only" in await fresh.command("enroll", status=2, ALADUO_SOCKET=str(shells))
+    assert error(await fresh.enrol("#guess")) == (400, "bad_link")
+
+    link, invitation = await fresh.link(), duo.home.var / "channels/tether/invitation-token.json"
+    kept = invitation.read_text()
+    invitation.write_text(json.dumps(json.loads(kept) | {"expires": json.loads(kept)["expires"] - 601}))
+    assert error(await fresh.enrol(link)) == (400, "bad_link")
+    invitation.write_text(kept)
+    assert error(await fresh.enrol(link, verified=False)) == (400, "bad_passkey")
+    assert link.partition("#")[2].encode() not in duo.stored_bytes()
+    assert (await fresh.enrol(link)).status_code == 200
+    assert error(await fresh.enrol(link)) == (400, "bad_link")
+    assert (await duo.op("channel tether status"))["problems"] == []
+
+    await fresh.command("passkey", "remove", (await fresh.command("passkey", "list")).split()[0])
+    assert "No passkey" in (await duo.op("channel tether status"))["problems"][0]
+
+
+async def test_only_a_fresh_verified_assertion_and_the_right_exchange_give_a_token(tether, duo):
+    client = (await tether.register()).json()["client_id"]
+    query = tether.query(client)
+    assert error(await tether.approve(query, verified=False)) == (400, "bad_passkey")
+    assert error(await tether.approve(query, origin="http://localhost:1")) == (400, "bad_passkey")
+    used, other = await tether.assertion(query), await tether.assertion(query)
+    assert (await tether.http.post("/authorize/finish", json=used)).status_code == 200
+    assert error(await tether.http.post("/authorize/finish", json=used)) == (400, "bad_challenge")
+    moved = used | {"challenge": other["challenge"]}
+    assert error(await tether.http.post("/authorize/finish", json=moved)) == (400, "bad_passkey")
+    ours, tether.passkey = tether.passkey, Passkey(tether.origin)
+    assert error(await tether.approve(query)) == (400, "bad_passkey")
+    tether.passkey.id = ours.id
+    assert error(await tether.approve(query)) == (400, "bad_passkey")
+    tether.passkey = ours
+
+    for change, code in [
+        ({"redirect_uri": "https://elsewhere.example/callback"}, "invalid_redirect_uri"),
+        ({"redirect_uri": REDIRECT + "/more"}, "invalid_redirect_uri"),
+        ({"code_challenge_method": "plain"}, "invalid_request"),
+        ({"code_challenge": ""}, "invalid_request"),
+        ({"response_type": "token"}, "unsupported_response_type"),
+        ({"resource": "https://elsewhere.example/mcp"}, "invalid_target"),
+        ({"client_id": "nobody"}, "invalid_client"),
+    ]:
+        page = await tether.http.get(f"/authorize?{tether.query(client, **change)}")
+        assert (page.status_code, code in page.text, "location" in page.headers) == (400, True, False)
+    another_port = tether.query(client, redirect_uri="http://localhost:5555/callback")
+    assert (await tether.http.get(f"/authorize?{another_port}")).status_code == 200
+
+    for change in ({"code_verifier": "w" * 43}, {"redirect_uri": REDIRECT + "2"}, {"client_id": "another"}):
+        code = await tether.code(client)
+        assert error(await tether.exchange(client, code, **change)) == (400, "invalid_grant")
+        assert error(await tether.exchange(client, code)) == (400, "invalid_grant")
+    assert await duo.op("external connections") == []
+
+    code = await tether.code(client, "My Helper")
+    token = (await tether.exchange(client, code)).json()["access_token"]
+    assert error(await tether.exchange(client, code)) == (400, "invalid_grant")
+    assert (await tether.ping(token)).status_code == 200
+    assert token.encode() not in duo.stored_bytes()
+
+    stranger = tether.query((await tether.register("Other")).json()["client_id"])
+    for name, code in [("my-helper", "name_taken"), ("Owner", "bad_name"), ("../x", "bad_name")]:
+        assert error(await tether.approve(stranger, name)) == (400, code)
+    again = (await tether.exchange(client, await tether.code(client, "my-helper"))).json()["access_token"]
+    assert [(await tether.ping(each)).status_code for each in (token, again)] == [401, 200]
+
+
+async def test_a_client_document_is_fetched_only_after_approval_and_from_a_public_address(tether, duo):
+    url, asked = "https://assistant.example/client.json", []
+    document = {"client_id": url, "redirect_uris": [REDIRECT], "token_endpoint_auth_method": "private_key_jwt"}
+    document["token_endpoint_auth_methods_supported"] = ["private_key_jwt", "none"]
+    answers = {"address": "93.184.216.34", "response": {"status_code": 200, "json": document}}
+
+    async def resolve(host):
+        asked.append(host)
+        return [answers["address"]]
+
+    duo.core.web.fetcher = Fetcher(resolve, httpx2.MockTransport(lambda _: httpx2.Response(**answers["response"])))
+    assert "assistant.example" in (await tether.http.get(f"/authorize?{tether.query(url)}")).text
+    assert error(await tether.approve(tether.query(url), verified=False)) == (400, "bad_passkey")
+    assert asked == []
+    assert (await tether.exchange(url, await tether.code(url))).status_code == 200
+
+    elsewhere = tether.query(url, redirect_uri="https://elsewhere.example/back")
+    assert error(await tether.approve(elsewhere)) == (400, "invalid_redirect_uri")
+    for response, code in [
+        ({"json": document | {"client_id": "https://other.example/c"}}, "invalid_client"),
+        ({"json": document | {"token_endpoint_auth_methods_supported": []}}, "invalid_client"),
+        ({"text": "[" * 60_000}, "invalid_client"),
+        ({"text": " " * 70_000}, "page_too_large"),
+        ({"status_code": 404, "json": document}, "invalid_client"),
+        ({"status_code": 302, "headers": {"location": url}}, "fetch_failed"),
+    ]:
+        answers["response"] = {"status_code": 200} | response
+        assert error(await tether.approve(tether.query(url))) == (400, code)
+    answers["address"] = "127.0.0.1"
+    assert error(await tether.approve(tether.query(url))) == (400, "private_address")
+
+
+async def test_bad_requests_are_refused_and_floods_are_bounded(tether, duo):
+    token, http = await tether.connect("helper"), tether.http
+    assert error(await tether.ping(token, Host="elsewhere.example")) == (421, "foreign_host")
+    assert error(await tether.ping(token, Origin="https://elsewhere.example")) == (403, "foreign_origin")
+    assert (await http.get("/enroll", headers={"Host": "elsewhere.example"})).status_code == 421
+    assert (await http.post("/authorize/begin", headers={"Origin": "null"})).status_code == 403
+    assert "oauth-protected-resource/mcp" in (await http.post("/mcp")).headers["www-authenticate"]
+    assert [(await http.get(path)).status_code for path in ("/", "/v1/status", "/authorize/")] == [404] * 3
+
+    async def endless():
+        for _ in range(17):
+            yield b" " * 65_536
+
+    for path in ("/mcp", "/register", "/token", "/authorize/finish"):
+        assert (await http.post(path, content=b" " * (2**20 + 1))).status_code == 413
+    assert (await http.post("/register", content=endless())).status_code == 413
+    for path in ("/register", "/token", "/authorize/begin", "/authorize/finish", "/enroll/begin", "/enroll/finish"):
+        for body in (b"", b"[]", b"\xff", b"[" * 100_000, b'{"secret": 1, "redirect_uris": [1]}'):
+            assert (await http.post(path, content=body)).status_code == 400
+
+    client = (await tether.register('"><script>alert(1)</script>\u202e')).json()["client_id"]
+    page = await http.get(f"/authorize?{tether.query(client)}")
+    assert "&gt;&lt;script&gt;alert(1)" in page.text and "<script>" not in page.text and "\u202e" not in page.text
+    assert "frame-ancestors 'none'" in page.headers["content-security-policy"]
+
+    process = psutil.Process((await duo.op("channel tether status"))["pid"])
+    before, body = process.memory_info().rss, {"query": tether.query(client), "name": "x", "scopes": ["memory:read"]}
+    assert {(await tether.register(f"n{n}")).status_code for n in range(130)} == {201, 429}
+    assert {(await http.post("/authorize/begin", json=body)).status_code for _ in range(220)} == {200, 429}
+    assert process.memory_info().rss - before < 10_000_000
+    assert (await tether.ping(token)).status_code == 200
+
+    store = duo.home.var / "channels/tether/tokens.json"
+    kept = store.read_bytes()
+    for damage in (kept[:40], b"", b'{"v": 1}'):
+        store.write_bytes(damage)
+        refused = await tether.ping(token)
+        assert (refused.status_code, str(duo.home.root) in refused.text) == (503, False)
+    assert (await duo.say("still there?")).text == "ok"
+    store.write_bytes(kept)
+    assert (await tether.ping(token)).status_code == 200
+
+
+async def test_tokens_and_passkeys_last_until_the_address_changes(tether, duo):
+    token = await tether.connect("helper")
+    await duo.restart()
+    await tether.start()
+    assert (await tether.ping(token)).status_code == 200
+    assert "FAIL" not in await tether.command("doctor")
+
+    duo.store.environment.set("ALADUO_TETHER_PUBLIC_URL", "HTTPS://Duo.Example.org:443/mcp/")
+    started = await tether.start()
+    assert "https://duo.example.org/mcp" in started["text"] and "No passkey" in started["text"]
+    assert (await tether.ping(token)).status_code == 401
+    assert await duo.op("external connections") == []
+
+    tether.origin = "https://duo.example.org"
+    tether.passkey = Passkey(tether.origin)
+    tether.http.headers.update({"Host": "duo.example.org", "Origin": tether.origin})
+    await tether.enrol()
+    assert (await tether.ping(await tether.connect("helper"))).status_code == 200
+
+
+async def test_a_bad_address_or_a_taken_port_is_named(duo):
+    tether = Tether(duo)
+    for url in ("http://duo.example.org", "https://192.0.2.1", "https://duo.example.org/tether", "duo.example.org"):
+        duo.store.environment.set("ALADUO_TETHER_PUBLIC_URL", url)
+        assert "bad_environment" in await tether.command("enroll", status=2)
+    duo.store.environment.set("ALADUO_TETHER_PUBLIC_URL", None)
+    with socket.create_server(("127.0.0.1", tether.port)), pytest.raises(Refusal, match="port_in_use"):
+        await tether.start()
+
+
+def test_tickets_are_single_use_short_lived_and_bounded():
+    chance, now, held = random.Random(1), [0.0], {}
+    tickets = Tickets(lambda: Refusal("stale", ""), lambda: now[0])
+    for step in range(8000):
+        now[0] += chance.random() * 0.4
+        try:
+            held[tickets.issue(step)] = (step, now[0])
+        except Refusal as refusal:
+            assert refusal.code == "rate_limited"
+        assert len(tickets) <= 1000
+        if chance.random() < 0.05:
+            value, issued = held.pop(ticket := chance.choice(list(held)))
+            if now[0] - issued < 600:
+                assert tickets.take(ticket) == value
+            with pytest.raises(Refusal, match="stale"):
+                tickets.take(ticket)
+
+
+def test_a_redirect_goes_only_where_the_page_says():
+    for good in ("https://claude.ai/api/mcp/auth_callback", "cursor://anysphere.cursor-mcp/oauth", "com.app:/back"):
+        assert clients.check_redirect(good) == good
+    chance, accepted = random.Random(2), 0
+    starts = ["https://good.example", "http://localhost", "http://127.0.0.1", "javascript:/", "data:/", "HTTP://x"]
+    parts = ["@", "\\", "#", "/", "?", ":80", ".bad.example", "\n", "\t", " ", "%2f", "x"]
+    for _ in range(5000):
+        uri = chance.choice(starts) + "".join(chance.choices(parts, k=chance.randrange(4)))
+        try:
+            clients.check_redirect(uri)
+        except Refusal:
+            continue
+        url, accepted = httpx2.URL(uri), accepted + 1
+        assert not url.userinfo and not url.fragment and "\\" not in uri
+        local = url.scheme == "http" and url.host in ("localhost", "127.0.0.1")
+        assert local or (url.scheme, url.netloc.decode()) == ("https", clients.destination(uri))
+    assert accepted > 100
