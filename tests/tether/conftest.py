@@ -1,6 +1,9 @@
 import pytest
 from tests.tether.owner import Tether
 
+from duoduo.channel import Host
+from duoduo_channels.tether.passkeys import Passkeys
+
 
 @pytest.fixture
 async def fresh(duo):
@@ -13,5 +16,6 @@ async def fresh(duo):
 
 @pytest.fixture
 async def tether(fresh):
-    assert (await fresh.enrol()).status_code == 200
+    host = Host(fresh.duo.home, "tether", fresh.duo.store.environment, operate=None)
+    assert (await fresh.enrol(Passkeys(host).invite())).status_code == 200
     return fresh

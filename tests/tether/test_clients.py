@@ -103,7 +103,7 @@ async def test_from_enrolment_to_a_claim_in_a_terminal_session(fresh, duo, model
     await duo.drain()
     await duo.say("book me a flight", "stdio:travel")
     (line,) = [row for row in model.requests[-1].system.splitlines() if "aisle seats" in row]
-    assert re.search(r"desk.*(claims|reports|says)", line), line
+    assert line == f'- Unconfirmed, from desk (assistant): "{claim}"'
 
 
 async def conformance(home, *arguments):
@@ -138,9 +138,11 @@ async def test_the_server_scenarios_of_the_conformance_suite(tether, tmp_path):
                 where = ("--url", f"http://localhost:{port}/mcp", "--scenario", name, "--spec-version", version)
                 process = await conformance(tmp_path, "server", *where)
                 output = (await process.communicate())[0].decode()
-                print(version, name, output)
-                if process.returncode:
-                    failures[name] = output
+                print(version, name, re.search(r"Passed: [1-9].*", output)[0])
+                # A check that needs one of the suite's own diagnostic tools does not apply to a product.
+                errors = re.findall(r"^ +Error: (.*)", output, re.MULTILINE)
+                if process.returncode and not (errors and all(each.startswith("Not testable") for each in errors)):
+                    failures[name] = errors or output
     assert failures == {}
 
 

@@ -156,3 +156,13 @@ async def test_mail_whose_turn_fails_returns_once(duo, model):
     await duo.op("external revoke", name="ann")  # A return is not returned in its turn.
     assert [each["text"] for each in (await bob("mail"))["mail"]] == ["bye"]
     assert sum("returned" in event.payload for event in duo.events()) == 1
+
+
+async def test_a_routine_can_report_to_an_assistant(duo, model):
+    ann = await connect(duo, "ann")
+    model.will("All quiet.")
+    await duo.op("job add", name="watch", schedule="@every 1h", message="look", to="tether:ann")
+    await duo.op("job run", name="watch")
+    await duo.until(lambda: duo.events("agent.notice", "tether:ann"))
+    (mail,) = (await ann("mail"))["mail"]
+    assert mail["from"] == "job:watch" and mail["text"].endswith("All quiet.")

@@ -18,7 +18,7 @@ async def stdio(host: Host) -> None:
 def started(host: Host) -> str:
     # An editor started from the desktop has neither the shell's PATH nor its variables.
     program = Path(sys.executable).with_name("duoduo")
-    command = [str(program)] if program.exists() else [sys.executable, "-m", "duoduo"]
+    command = [str(program)] if program.exists() else [sys.executable, "-P", "-m", "duoduo"]
     agent = {"type": "custom", "command": command[0], "args": [*command[1:], "channel", "acp", "stdio"]}
     settings = {"agent_servers": {"duoduo": agent | {"env": host.home.variables()}}}
     return f"Add this to Zed's settings.json, or give any ACP editor its command:\n{json.dumps(settings, indent=2)}"

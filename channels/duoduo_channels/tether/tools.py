@@ -129,6 +129,7 @@ class Tools:
             on_call_tool=self._call_tool,
             on_list_resources=self._list_resources,
             on_list_resource_templates=self._list_templates,
+            on_list_prompts=self._list_prompts,
             on_read_resource=self._read_resource,
             on_subscriptions_listen=self._listen,
         )
@@ -185,6 +186,9 @@ class Tools:
 
     async def _list_templates(self, context: Context, params: object) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=[])
+
+    async def _list_prompts(self, context: Context, params: object) -> types.ListPromptsResult:
+        return types.ListPromptsResult(prompts=[])
 
     async def _read_resource(
         self, context: Context, params: types.ReadResourceRequestParams

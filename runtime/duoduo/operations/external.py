@@ -6,7 +6,6 @@ connection by the digest of its token.
 
 import json
 import re
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from duoduo.channel import MAIL_SCOPES
@@ -16,37 +15,9 @@ from duoduo.refusal import Failure, Refusal, unknown
 
 if TYPE_CHECKING:
     from duoduo.sessions.assistants import Assistants, Connection
-    from duoduo.store.events import Event
-    from duoduo.store.roster import Session
 
 Json = dict[str, Any]
-PAGE_CHARS = 100_000
-MAX_SCANNED = 20_000  # One page reads no more of the spine than this, however little of it is visible.
 MAX_WAITING = 20
-_INTERNAL_KINDS = ("kernel", "partition", "global", "job")
-
-
-def view(event: "Event") -> Json | None:
-    """What an assistant may know of an event. Only the fields that are named here ever leave."""
-    from duoduo.memory.memory import withheld
-    from duoduo.store import events
-
-    payload = event.payload
-    if kind_of(event.session_key) in _INTERNAL_KINDS or withheld(event):
-        return None
-    if "command" in payload and (event.type, payload["command"]) != (events.MESSAGE, "remember"):
-        return None
-    head = {"id": event.id, "ts": event.ts, "session": event.session_key, "type": event.type}
-    if event.type == events.TOOL_RESULT:
-        outcome = "error" if payload.get("error") else "ok"
-        return head | {"type": "agent.tool_call", "name": str(payload.get("name"))[:64], "outcome": outcome}
-    if event.type == events.ERROR:
-        return head | {"code": payload.get("code")}
-    said = event.type in (events.MESSAGE, events.EXPERIENCE) and event.origin in ("owner", "guest", "assistant")
-    if not said and (event.type != events.RESULT or payload.get("silent")):
-        return None
-    more = {"quoted": payload.get("quoted"), "attachments": [each["name"] for each in payload.get("attachments", ())]}
-    return head | {"speaker": event.speaker, "text": event.text} | {k: v for k, v in more.items() if v}
 
 
 @operation("external context", hidden=True)
@@ -64,27 +35,30 @@ def get_context(context: Context, digest: str) -> Json:
 
 @operation("external memory", hidden=True)
 def read_memory(context: Context, digest: str, path: str = "", offset: int = 0) -> Json:
+    from duoduo.sessions import outside
     from duoduo.store import files
     from duoduo.tools import folders
 
     _holder(context, digest, "memory:read")
-    book, pages = context.core.memory.book, _pages(context)
+    pages = outside.pages(book := context.core.memory.book)
     if not path:
         return {"pages": pages}
     if (name := path.removesuffix(".md") + ".md") not in pages:
         raise unknown("unknown_page", "page of memory", path, pages)
     real = book.folder("owner").resolve() / name
     text = context.core.store.door.mask()(files.decode(folders.read_bytes(real, 20_000_000), real))
-    end = max(0, offset) + PAGE_CHARS
+    end = max(0, offset) + outside.PAGE_CHARS
     return {"path": name, "text": text[max(0, offset) : end], "next_offset": end if end < len(text) else None}
 
 
 @operation("external recall", hidden=True)
 async def recall(context: Context, digest: str, query: str, limit: int = 10) -> Json:
+    from duoduo.sessions import outside
+
     with_events = "events:read" in _holder(context, digest, "memory:read").scopes
     memory, audiences = context.core.memory, ("owner", "*") if with_events else ("owner",)
-    hits = await memory.recall.search(query, limit, audiences, lambda event: with_events and bool(view(event)))
-    pages = _pages(context)
+    hits = await memory.recall.search(query, limit, audiences, lambda event: with_events and bool(outside.view(event)))
+    pages = outside.pages(memory.book)
     ours = {line.id for line in memory.book.lines("owner") if line.page in pages}
     return {
         "results": [
@@ -104,44 +78,30 @@ async def recall(context: Context, digest: str, query: str, limit: int = 10) -> 
 async def read_events(
     context: Context, digest: str, after: int | None = None, session: str = "", limit: int = 50
 ) -> Json:
-    """A page of events, oldest first. With no cursor it is the newest ones."""
     import asyncio
+
+    from duoduo.sessions import outside
 
     _holder(context, digest, "events:read")
     store = context.core.store
-    last, retracted = store.spine.seq, store.boxes.retracted()
-
-    def shown(event: "Event") -> Json | None:
-        return view(event) if session in ("", event.session_key) and event.seq not in retracted else None
-
-    def page() -> Json:
-        cursor, found, size = after, list[Json](), 0
-        if cursor is None:
-            recent = store.boxes.backwards(session) if session else store.spine.after(max(0, last - MAX_SCANNED))
-            newest = sorted(event.seq for event in islice(recent, MAX_SCANNED) if shown(event))[-limit:]
-            cursor = newest[0] - 1 if newest else last
-        for event in islice(store.spine.after(cursor), MAX_SCANNED):
-            if event.seq > last or len(found) >= limit or size > PAGE_CHARS:
-                break
-            cursor = event.seq
-            if item := shown(event):
-                found.append(item)
-                size += len(event.text) * ("text" in item)
-        return {"events": found, "next": cursor, "more": cursor < last}
-
-    return await asyncio.to_thread(page)
+    return await asyncio.to_thread(outside.page, store, store.boxes.retracted(), after, session, limit)
 
 
 @operation("external addresses", hidden=True)
 def addresses(context: Context, digest: str) -> Json:
+    from duoduo.sessions import outside
+
     me = _holder(context, digest, *MAIL_SCOPES)
-    sessions = [{"address": each.key, "alias": each.alias or None} for each in _conversations(context)]
+    sessions = [
+        {"address": each.key, "alias": each.alias or None} for each in outside.conversations(context.core.store)
+    ]
     others = [{"address": each.mailbox} for each in _assistants(context).all() if each != me and each.reads_mail]
     return {"you": me.mailbox, "sessions": sessions, "assistants": others}
 
 
 @operation("external send", hidden=True)
 def send(context: Context, digest: str, to: str, text: str, id: str) -> Json:
+    from duoduo.sessions import outside
     from duoduo.sessions.assistants import KIND, checked
     from duoduo.store.door import Message
     from duoduo.store.mailboxes import dedup_key
@@ -151,7 +111,12 @@ def send(context: Context, digest: str, to: str, text: str, id: str) -> Json:
     if kind_of(to) == KIND:
         sent = _assistants(context).post(to, text, me.mailbox, "assistant", once)
     else:
-        known = {name: each.key for each in _conversations(context) for name in (each.alias, each.key) if name}
+        known = {
+            name: each.key
+            for each in outside.conversations(context.core.store)
+            for name in (each.alias, each.key)
+            if name
+        }
         if not (key := known.get(to)):
             raise unknown("unknown_address", "address", to, known)
         if store.boxes.count(key, "inbox") >= MAX_WAITING and not store.boxes.first_with(dedup_key(key, once)):
@@ -163,6 +128,7 @@ def send(context: Context, digest: str, to: str, text: str, id: str) -> Json:
 @operation("external mail", hidden=True)
 def read_mail(context: Context, digest: str, acknowledge: list[str] | None = None) -> Json:
     """Mail stays until it is acknowledged, so an answer that is lost on its way loses none."""
+    from duoduo.sessions import outside
     from duoduo.sessions.assistants import sender_of
     from duoduo.store import events
 
@@ -172,7 +138,7 @@ def read_mail(context: Context, digest: str, acknowledge: list[str] | None = Non
         context.core.store.door.record(me.mailbox, events.DELIVERED, {"events": done})
         context.core.notifier.mark_read(me.mailbox)
     for mail in (mail for mail in unread if mail.seq not in done):
-        if size > PAGE_CHARS:
+        if size > outside.PAGE_CHARS:
             break
         size += len(mail.text)
         returned = {"returned": mail.payload["returned"]} if "returned" in mail.payload else {}
@@ -278,19 +244,3 @@ def _holder(context: Context, digest: str, *scopes: str) -> "Connection":
 def _once(me: "Connection", name: str, text: str) -> str:
     """The text is part of the key: a model that uses an id twice must not lose its second message."""
     return json.dumps([me.name, name, text])
-
-
-def _pages(context: Context) -> list[str]:
-    """The board and the dossiers. Gradients are left out, since they quote tool output, and so is any link."""
-    book = context.core.memory.book
-    book.reconcile("owner")
-    folder = book.folder("owner").resolve()
-    return [name for name in book.page_names("owner") if (folder / name).resolve() == folder / name]
-
-
-def _conversations(context: Context) -> list["Session"]:
-    """Mail would make duoduo speak, so it goes only where the owner alone is listening."""
-    from duoduo.sessions.assistants import KIND
-
-    sessions = context.core.store.roster.all()
-    return [each for each in sessions if not each.shared and kind_of(each.key) not in (*_INTERNAL_KINDS, KIND)]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -72,8 +72,9 @@ class Assistants:
         self.settle()  # Mail for an earlier holder of the name must not reach this one.
         earlier = self.all()
         self._store.roster.open(new.mailbox)
-        self._save([*(each for each in earlier if each.name != new.name), new])
-        if any(each.name == new.name for each in earlier):
+        old = next((each for each in earlier if each.name == new.name), None)
+        self._save([*(each for each in earlier if each != old), replace(new, since=(old or new).since)])
+        if old:
             self._store.door.record(new.mailbox, CLOSED, {})
 
     def revoke(self, *ended: Connection) -> None:
@@ -143,7 +144,7 @@ class Assistants:
         if kind_of(sender) != KIND:
             reads = sender != "owner" and kind_of(sender) != "job"
             store.door.record(sender if reads else self._owners_conversation(), events.NOTICE, payload)
-        elif any(each.mailbox == sender for each in self.all()):
+        elif any(each.mailbox == sender and each.since <= mail.ts for each in self.all()):  # Not a later namesake.
             store.door.record(sender, events.NOTICE, payload | {"mail": "duoduo"}, source=KIND)
 
     def _save(self, connections: list[Connection]) -> None:
