@@ -167,6 +167,7 @@ async def test_tokens_and_passkeys_last_until_the_address_changes(tether, duo):
     assert "FAIL" not in await tether.command("doctor")
 
     duo.store.environment.set("ALADUO_TETHER_PUBLIC_URL", "HTTPS://Duo.Example.org:443/mcp/")
+    assert "address_changed" in await tether.command("enroll", status=2)
     started = await tether.start()
     assert "https://duo.example.org/mcp" in started["text"] and "No passkey" in started["text"]
     assert (await tether.ping(token)).status_code == 401
@@ -177,6 +178,12 @@ async def test_tokens_and_passkeys_last_until_the_address_changes(tether, duo):
     tether.http.headers.update({"Host": "duo.example.org", "Origin": tether.origin})
     await tether.enrol()
     assert (await tether.ping(await tether.connect("helper"))).status_code == 200
+    assert (await duo.op("channel tether status"))["last_receive"]
+
+    duo.store.environment.set("ALADUO_TETHER_PUBLIC_URL", None)
+    with pytest.raises(Refusal, match="address_missing"):
+        await tether.start()
+    assert len(await duo.op("external connections")) == 1
 
 
 async def test_a_bad_address_or_a_taken_port_is_named(duo):

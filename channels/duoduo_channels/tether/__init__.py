@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from duoduo.channel import Channel, Check, Command, Host
+from duoduo.refusal import Refusal
 from duoduo_channels.tether.address import Address
 
 _VIEW = ("context", "memory", "recall", "events", "addresses", "send", "mail", "record")
@@ -13,8 +14,12 @@ def enroll(host: Host) -> dict[str, str]:
     """Print a link that enrols one passkey. It works once, for ten minutes."""
     from duoduo_channels.tether.passkeys import Passkeys
 
+    status, wanted = host.call("channel tether status"), Address.of(host).resource
+    stopped = status["state"] != "running"
+    if not stopped and (served := status["details"]["connector"]) != wanted:
+        advice = "Put the address in .env, and run `duoduo channel tether restart`."
+        raise Refusal("address_changed", f"Tether serves {served}, but the settings here give {wanted}. {advice}")
     url = Passkeys(host).invite()
-    stopped = host.call("channel tether status")["state"] != "running"
     advice = "\nTether is not running. First run `duoduo channel tether start`." * stopped
     return {"url": url, "text": f"Open this within ten minutes, and show it to nobody:\n{url}{advice}"}
 

@@ -88,7 +88,8 @@ async def serve(host: Host) -> None:
         raise Refusal("port_in_use", f"Port {address.port} cannot be used: {error.strerror}. {advice}") from None
     # asyncio sets this only on sockets that it made, and without it every answer waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    for name in host.call("external address", address=address.origin):
+    chosen = bool(host.environment.get("ALADUO_TETHER_PUBLIC_URL"))
+    for name in host.call("external address", address=address.origin, chosen=chosen):
         log.warning("The connection %s has ended, because the address is now %s", name, address.origin)
 
     async def on_failure(request: Request, failure: Exception) -> Response:

@@ -289,6 +289,9 @@ def _define(entry: Entry) -> None:
     )
     for name, command in entry.channel.commands.items():
         operation(f"{words} {name}", "caller", command.show)(_command(command, entry))
+        if group := name.rpartition(" ")[0]:
+            verbs = [each.split()[-1] for each in entry.channel.commands if each.startswith(f"{group} ")]
+            registry.summaries[f"{words} {group}"] = f"{', '.join(verbs).capitalize()}."
 
 
 for _entry in channel.registered().values():

@@ -168,6 +168,8 @@ async def wait(context: Context, after: int | None = None) -> Json:
 @operation("external holder", hidden=True)
 def holder(context: Context, digest: str) -> Json:
     me = _holder(context, digest)
+    if context.supervisor and context.caller.role == "channel":
+        context.supervisor.gateway(context.caller.name).report(True, {}, {})
     return {"name": me.name, "scopes": me.scopes}
 
 
@@ -207,9 +209,12 @@ def connect(context: Context, digest: str, name: str, scopes: list[str], client:
 
 
 @operation("external address", hidden=True)
-def move(context: Context, address: str) -> list[str]:
+def move(context: Context, address: str, chosen: bool = True) -> list[str]:
     """Tether now serves at this address. Returns the connections that end because they were approved at another."""
     ended = [each for each in _assistants(context).all() if each.address != address]
+    if ended and not chosen:  # A variable that has gone missing must not cost the owner every connection.
+        advice = f"Set the address again, or set ALADUO_TETHER_PUBLIC_URL to {address} to end those connections."
+        raise Refusal("address_missing", f"Assistants are connected at {ended[0].address}, not {address}. {advice}")
     _assistants(context).revoke(*ended)
     return [each.name for each in ended]
 
