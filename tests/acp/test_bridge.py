@@ -225,6 +225,9 @@ async def test_acpx_drives_prompt_permission_cancel_and_reload(duo, model, proje
         assert process.returncode == status, output
         return output
 
+    def locks():
+        return list(tmp_path.glob("user/.acpx/queues/*.lock"))
+
     model.will(*[call("Write", path="a.txt", content="hello"), "Finished."] * 2)
     await acpx("--deny-all", "exec", "write a file", status=5)
     assert not (project / "a.txt").exists()
@@ -237,10 +240,12 @@ async def test_acpx_drives_prompt_permission_cancel_and_reload(duo, model, proje
         model.will(Say("never", hold=threading.Event()))
         hanging = asyncio.create_task(acpx("prompt", "hang"))
         await duo.until(lambda: not model.queue)
+        assert locks()
         await acpx("cancel")
         assert '"stopReason":"cancelled"' in await hanging
         key = duo.events("agent.error")[-1].session_key
-        await duo.until(lambda: not duo.core.notifier.subscribers(key))  # acpx has ended the idle bridge.
+        # acpx ends an idle bridge, and takes no prompt until its own background process has gone too.
+        await duo.until(lambda: not duo.core.notifier.subscribers(key) and not locks())
         await duo.restart()
         assert "session/load" in await acpx("prompt", "what was my word?")
         assert "quince" in model.requests[-1].text and duo.events("agent.result")[-1].session_key == key
