@@ -49,6 +49,15 @@ async def test_a_turn_streams_uses_our_tools_and_lands_in_the_same_events(agent,
     assert [len(m["tool_calls"]) for m in server.requests[-1].messages if m.get("tool_calls")] == [1, 2]
 
 
+async def test_the_calls_of_one_step_run_once_each_and_in_order(agent, server):
+    made = [{"query": letter} for letter in "abcd"]
+    for _ in range(25):
+        server.will(Say(calls=[("Recall", arguments) for arguments in made]))
+        assert (await agent.say("go")).text == "ok"
+    assert [json.loads(use.payload["arguments"]) for use in agent.events("agent.tool_use")] == made * 25
+    assert len(agent.events("agent.step")) == 25
+
+
 async def test_history_and_a_changed_board_survive_a_restart_and_a_model_switch(agent, server, runtime):
     (agent.home.workspace / "note").write_text("seventeen")
     server.will(call("Read", path="note"), "first answer")

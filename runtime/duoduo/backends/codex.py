@@ -1,6 +1,9 @@
 """Codex: `codex app-server`, on JSON-RPC."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 
 from duoduo import __version__
 from duoduo.backends import prices
@@ -53,9 +56,11 @@ class Codex(Agent):
     _turn: str
     _expected: str | None
     _served: str | None
+    _requests: dict[str, Line]  # By call id, as are the outcomes. Either may come first.
+    _outcomes: dict[str, Outcome]
 
     async def start(self, past: Sequence[Message]) -> None:
-        launch = self.launch
+        launch, self._requests, self._outcomes = self.launch, {}, {}
         # In the owner's home it would load their AGENTS.md and MCP servers, and any skill that a guest names with `$`.
         self.write(
             "config.toml", settings.as_toml(settings.carried(launch.own_home / "config.toml", _CARRIED) | _SETTINGS)
@@ -93,21 +98,23 @@ class Codex(Agent):
         await self.child.request("turn/steer", threadId=self._thread, expectedTurnId=self._turn, input=_input(message))
 
     async def read(self, line: Line) -> Sequence[Report]:
-        def answer(outcome: Outcome) -> None:
-            content = [{"type": "inputText", "text": outcome.text}]
-            self.child.respond(line, {"success": not outcome.error, "contentItems": content})
-
         match line.get("method"), line.get("params"):
-            case "item/tool/call", {"tool": name, "arguments": arguments}:
-                return [Wanted(name, arguments, answer)]
+            case "item/tool/call", {"callId": call}:
+                self._requests[call] = line
+                self._settle(call)
             case str(), _ if "id" in line:
                 self.child.decline(line)
             case "item/agentMessage/delta", {"delta": text}:
                 return [Delta(text)]
             case "item/completed", {"item": {"type": "agentMessage", "text": text}}:
                 return [Said(text)]
-            case "rawResponseItem/completed", {"turnId": self._turn, "item": {"type": kind}}:
-                self.calls += kind.endswith("_call")
+            case "rawResponseItem/completed", {"turnId": self._turn, "item": item} if item["type"].endswith("_call"):
+                self.calls += 1
+                # It asks for the calls of one step in any order, so they run as the model makes them.
+                if item.get("name") in (tool["name"] for tool in self.launch.tools):
+                    with suppress(KeyError, ValueError):  # It answers broken arguments itself.
+                        arguments = json.loads(item["arguments"].strip() or "{}")
+                        return [Wanted(item["name"], arguments, partial(self._answer, item["call_id"]))]
             case "rawResponse/completed", {"usage": usage}:
                 counts = ((usage or {}).get(name, 0) for name in ("inputTokens", "outputTokens", "cachedInputTokens"))
                 return [self.spent(prices.usage(self._served, *counts))]
@@ -120,6 +127,16 @@ class Codex(Agent):
             case "turn/completed", {"turn": turn}:
                 raise self.child.failure(turn["error"]["message"] if turn["error"] else turn["status"])
         return []
+
+    def _answer(self, call: str, outcome: Outcome) -> None:
+        self._outcomes[call] = outcome
+        self._settle(call)
+
+    def _settle(self, call: str) -> None:
+        if call in self._requests and call in self._outcomes:
+            outcome = self._outcomes.pop(call)
+            content = [{"type": "inputText", "text": outcome.text}]
+            self.child.respond(self._requests.pop(call), {"success": not outcome.error, "contentItems": content})
 
 
 def _input(message: Message) -> list[Line]:
