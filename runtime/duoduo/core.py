@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping
 
 from duoduo.backends.runtimes import Runtimes
 from duoduo.clock import Clock
-from duoduo.home import Home
+from duoduo.home import Home, kind_of
 from duoduo.jobs.job_tool import JobTool
 from duoduo.jobs.routines import Routines
 from duoduo.jobs.scheduler import Scheduler
 from duoduo.lifecycle.drift import Drift
 from duoduo.lifecycle.refresh import Refresh
 from duoduo.memory.memory import Memory
-from duoduo.refusal import Failure
+from duoduo.refusal import Failure, Refusal
+from duoduo.sessions import assistants
 from duoduo.sessions.commands import Commands, recognised
 from duoduo.sessions.conversations import Conversations
 from duoduo.sessions.notify import Notifier
@@ -57,7 +58,7 @@ class Core:
 
         self.stage = Stage(self.memory, self.runner.runtimes, self.approvals, self.skills)
         self.conversations = Conversations(self.runner, self.stage)
-        self.routines = Routines(store)
+        self.routines = Routines(store, self.notifier.assistants)
         self.scheduler = Scheduler(self.routines, self.conversations)
         self.stage.delegates["job"] = self.scheduler.runs.surroundings
         self.stage.providers += [
@@ -108,6 +109,8 @@ class Core:
         self.scheduler.start()
 
     def submit(self, message: Message) -> Event:
+        if kind_of(message.session) == assistants.KIND:
+            raise Refusal("bad_session", "That is an assistant's mailbox. Write to it with `duoduo session notify`.")
         return self.store.door.admit(recognised(message))
 
     def problems(self) -> list[str]:

@@ -333,3 +333,17 @@ def test_a_kill_around_a_fire_never_runs_it_twice(tmp_path, model, shard):
         kinds = [event["type"] for event in cli.spine()]
         assert [kinds.count(kind) for kind in ("channel.message", "agent.result", "agent.notice")] == [1, 1, 1], trap
         shutil.rmtree(cli.home.sockets)
+
+
+async def test_an_assistant_gets_results_and_the_owner_gets_failures(duo, model):
+    with pytest.raises(Refusal):
+        await add(duo, to="tether:ann")
+    scopes = ["sessions:read", "sessions:notify"]
+    await duo.op("external connect", digest="d", name="ann", scopes=scopes, client="c", label="c", address="")
+    await add(duo, to="tether:ann")
+    model.will(Say(status=400), "the news")
+    for _ in range(2):
+        await duo.op("job run", name="news")
+    assert "failed" in told(duo)[0] and told(duo, "tether:ann") == ["Routine news:\n\nthe news"]
+    with pytest.raises(Refusal, match="bad_session"):
+        await duo.op("session compact", target="tether:ann")

@@ -72,8 +72,6 @@ class Api:
         caller = _within(request, body["session"])
         if (origin := body.get("origin", "owner")) not in caller.origins:
             raise Refusal("out_of_scope", f"This socket cannot speak as {origin!r}.")
-        if kind_of(body["session"]) == assistants.KIND:
-            raise Refusal("bad_session", "That is an assistant's mailbox. Write to it with `duoduo session notify`.")
         try:
             files = [(str(each["name"]), base64.b64decode(each["data"])) for each in body.get("attachments", ())]
         except (KeyError, TypeError, ValueError):

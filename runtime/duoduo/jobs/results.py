@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from duoduo.home import kind_of
 from duoduo.jobs.job import Job, State
 from duoduo.jobs.routines import Routines
 from duoduo.jobs.runs import STARTED, Runs
 from duoduo.refusal import Refusal
+from duoduo.sessions import assistants
 from duoduo.sessions.notify import owners_conversation
 from duoduo.store import attachments, events
 from duoduo.store.events import Event
@@ -59,7 +61,13 @@ class Results:
             text = f"{title}{f' ({late})' if late else ''}:\n\n{text}" if text else ""
             state.status, state.detail, state.failures = "sent" if text else "silent", late, 0
         if text:
-            self._store.door.notice(to, text, once=f"job {event.id}", **details)
+            self._store.door.notice(
+                to if event.type == events.RESULT else self.person(to), text, once=f"job {event.id}", **details
+            )
+
+    def person(self, reader: str) -> str:
+        """Questions and failures are for a person, so those of a job that reports to an assistant go to the owner."""
+        return owners_conversation(self._store) if kind_of(reader) == assistants.KIND else reader
 
     def reader(self, job: Job | None) -> str:
         try:

@@ -14,6 +14,7 @@ from duoduo.jobs import schedule as schedules
 from duoduo.jobs.job import Job, State
 from duoduo.jobs.schedule import Schedule
 from duoduo.refusal import Failure, Refusal, unknown
+from duoduo.sessions import assistants
 from duoduo.sessions.notify import owners_conversation
 from duoduo.store import descriptors, files
 from duoduo.store.store import Store
@@ -22,8 +23,9 @@ CLOCK_FAULT_SECONDS = 86_400
 
 
 class Routines:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, connected: assistants.Assistants) -> None:
         self.store = store
+        self._assistants = connected
         self._folder = store.home.kernel / "jobs"
         self._states = store.home.var / "jobs"
 
@@ -76,6 +78,8 @@ class Routines:
 
     def resolve(self, target: str) -> str:
         """A conversation by key, name or alias. One that is given by its whole key need not exist yet."""
+        if kind_of(target) == assistants.KIND:
+            return self._assistants.named(target).mailbox
         key = self.store.roster.open(target).key if ":" in target else self.store.roster.resolve(target).key
         if kind_of(key) == "job":
             raise Refusal("bad_job", "Results go to a conversation, not to another job.")

@@ -159,7 +159,8 @@ class Scheduler:
     def _retire(self, job: Job, state: State, now: float) -> None:
         if self.routines.has_expired(job) and state.status != "expired" and not self.runs.is_running(job.name):
             text = f"Routine {job.name} has expired and no longer runs. Ask for it again to renew it."
-            self._store.door.notice(self._results.reader(job), text, once=f"expired {job.name} {job.get('expires')}")
+            reader = self._results.person(self._results.reader(job))
+            self._store.door.notice(reader, text, once=f"expired {job.name} {job.get('expires')}")
             state.status = "expired"
             self.routines.save(job.name, state)
         # Reminders from chat would otherwise fill the folder. Git keeps them.
