@@ -174,7 +174,7 @@ async def test_limits(duo):
             await add(duo, **arguments)
 
 
-async def test_a_proposal_is_confirmed_granted_until_it_changes_and_expires(duo, model):
+async def test_a_proposal_is_confirmed_granted_until_it_changes_and_expires(duo, model, project):
     async def resolver(host):
         return ["93.184.216.34"]
 
@@ -183,7 +183,7 @@ async def test_a_proposal_is_confirmed_granted_until_it_changes_and_expires(duo,
     )
     proposal = {"name": "news", "schedule": "every morning at 10", "timezone": "UTC", "needs": ["news.example"]}
     model.will(call("Job", action="add", mission="Read the news.", **proposal))
-    await duo.say("every morning at 10, read the news")
+    await duo.say("every morning at 10, read the news", workspace=str(project))
     card = (await duo.asked()).text
     for part in (
         "Read the news.",
@@ -200,7 +200,14 @@ async def test_a_proposal_is_confirmed_granted_until_it_changes_and_expires(duo,
         request.results[0] if request.after_tool else call("WebFetch", url="https://news.example/")
     )
     await later(duo, 3600)
-    assert told(duo) == ["Routine news:\n\nHEADLINE"]
+    assert (
+        told(duo) == ["Routine news:\n\nHEADLINE"]
+        and str(project) in card
+        and str(project) in model.requests[-1].system
+    )
+    model.will("ok")
+    await duo.say("did that go through?")
+    assert "Saved the routine news" in model.requests[-1].user
     path = duo.home.kernel / "jobs" / "news.md"
     path.write_text(path.read_text() + "And more.")
     duo.clock.jump(86_400)

@@ -38,7 +38,7 @@ async def main():
         duo.admit("a guest's wish", "room:a", "guest")
         await duo.asked()
         await duo.say("see this", attachments=[{"name": "a.txt", "data": base64.b64encode(b"ATTACHED").decode()}])
-        await duo.op("backup", file=str(HOMES / f"v{VERSION}.tar.gz"))
+        await duo.op("backup", file=str(HOMES / f"v{VERSION}.tar.gz"), secrets=True)
         await duo.stop()
     shutil.rmtree(root)
 

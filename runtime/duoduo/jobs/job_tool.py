@@ -16,8 +16,8 @@ MAX_PROPOSALS = 10
 MAX_MISSION_CHARS = 20_000
 _DESCRIPTION = (
     "Routines, reminders and background work. `add`, `edit` and `remove` propose a routine, which the owner then "
-    "confirms. `background` starts long work now and reports back here; `cancel` stops it. A job cannot see this "
-    "conversation, so its mission must say everything."
+    "confirms. `background` starts long work now and reports back here; `cancel` stops it. A job works in this "
+    "workspace but cannot see this conversation, so its mission must say everything."
 )
 _SCHEDULE = 'Such as "daily 9:00", "weekdays 9am", "@every 2h", "@in 20m", "2027-01-05 09:00", or cron.'
 _NEEDS = 'What it may use unasked: host names for WebFetch, "network" for Shell, "write", or MCP tool names.'
@@ -36,9 +36,12 @@ class JobTool:
             "name": "string",
             "mission": "string",
             "schedule": {"type": "string", "description": _SCHEDULE},
-            "timezone": "string",
+            "timezone": {"type": "string", "description": "An IANA name. Default: the owner's machine's."},
             "needs": {"type": "array", "items": {"type": "string"}, "description": _NEEDS},
-            "days": {"type": "integer", "description": "How long a recurring routine lasts."},
+            "days": {
+                "type": "integer",
+                "description": "How long a recurring routine lasts: by default 7, at most 30. `edit` renews it.",
+            },
             "to": {"type": "string", "description": "Another conversation for the results."},
         }
         return Tool(
@@ -98,6 +101,8 @@ class JobTool:
         if call.get("to", session) != session and not self._reach.connected:
             raise Refusal("out_of_scope", "A routine that is proposed here reports here.")
         here = {} if kind_of(session) == "job" else {"to": session}
+        if self._reach.connected and self._reach.workspace != self._routines.store.home.workspace:
+            here["workspace"] = str(self._reach.workspace)
         values = dict(old.values) if old else {"schedule": _needed(call, "schedule"), "proposed_in": session, **here}
         values |= {key: call[key] for key in ("schedule", "timezone", "needs", "to") if key in call.arguments}
         mission = call.get("mission") or (old.mission if old else _needed(call, "mission"))
@@ -108,7 +113,8 @@ class JobTool:
             f"{'Change' if old else 'Create'} the routine {name}?",
             f"Schedule: {schedule.in_words()}",
             f"Next run: {schedule.local(schedule.after(clock.time(), clock.time()) or 0)}",
-            f"Results go to: {job.get('to') or 'the conversation in which you last wrote'}",
+            f"Results go to: {job.get('to') or 'where you last wrote'}{' (here)' * (job.get('to') == session)}",
+            *([f"Works in: {job.get('workspace')}"] if job.get("workspace") else []),
             f"May use without asking: {', '.join(job.get('needs', ())) or 'nothing more than a conversation may'}",
             *([f"Expires: {job.get('expires')}"] if job.get("expires") else []),
             f"Task: {job.mission}",  # Last, so that its text cannot pose as one of the rows above.

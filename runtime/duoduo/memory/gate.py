@@ -15,6 +15,9 @@ from duoduo.store.events import ORIGINS, OWNER, Event, Origin
 MAX_TEXT = statements.MAX_STATEMENT
 MAX_EVIDENCE = 8
 _SOURCES = (events.MESSAGE, events.EXPERIENCE, events.TOOL_RESULT)
+_FILLER = re.compile(
+    r"^(?:(?:actually|by the way|btw|also|well|oh)\b,? |no, |(?:其实|对了|不对)[，,]?)+", re.IGNORECASE
+)
 _ADDRESS = re.compile(r"https?://[^\s<>\"')\]]*[\w/]|[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+")
 
 
@@ -164,7 +167,8 @@ def _phrases(text: str) -> set[tuple[str, ...]]:
 
 def _said(text: str, event: Event) -> bool:
     """Whole sentences only: a fragment can drop a "never" and so reverse what was meant."""
-    return any(words.same(text, part) for part in words.sentences(statements.first_hand(event.text)))
+    said = words.sentences(statements.first_hand(event.text))
+    return any(words.same(text, part) or words.same(text, _FILLER.sub("", part)) for part in said)
 
 
 def _covers(known: Gradient, new: Gradient) -> bool:

@@ -20,7 +20,7 @@ from duoduo.store.prompts import prompt
 from duoduo.store.settings import Settings
 from duoduo.tool import Reach, Tool
 from duoduo.tools import folders
-from duoduo.tools.approvals import Approvals
+from duoduo.tools.approvals import APPLIED, Approvals
 from duoduo.tools.skills import Skills
 
 Provider = Callable[[Reach], list[Tool] | Awaitable[list[Tool]]]
@@ -142,8 +142,10 @@ class Stage:
         if setup.model.capable and stamps and now - datetime.fromisoformat(max(stamps)) > CLOCK_NOTE_AFTER:
             notes.append(f"[It is now {_local(now.isoformat())}.]")
             details["clock"] = True
-        recent = self._store.boxes.backwards(setup.reach.session, events.NOTICE, events.INPUT, events.CLEARED)
-        reports = (e for e in takewhile(lambda event: event.type == events.NOTICE, recent) if "job" in e.payload)
+        recent = self._store.boxes.backwards(setup.reach.session, events.NOTICE, APPLIED, events.INPUT, events.CLEARED)
+        since = list(takewhile(lambda event: event.type in (events.NOTICE, APPLIED), recent))
+        notes += [f"[The owner allowed {e.payload['id']}. {e.text[:300]}]" for e in since[::-1] if e.type == APPLIED]
+        reports = (event for event in since if "job" in event.payload)
         for report in reversed(list(islice(reports, MAX_REPORTS))):
             text = words.clip(report.text, 1500).replace("\n", "\n> ")
             notes.append(prompt(self._store.home, "report", job=report.payload["job"], at=_local(report.ts), text=text))

@@ -42,7 +42,8 @@ class FileTools:
         ]
 
     def reader(self) -> Tool:
-        description = "Read a text file. Paths are relative to the workspace; `offset` is a character position."
+        base = "the memory folder" if self._reach.session.startswith("partition:") else "the workspace"
+        description = f"Read a text file. Paths are relative to {base}; `offset` is a character position."
         return Tool("Read", description, schema({"path": "string"}, {"offset": "integer"}), self._read)
 
     async def _read(self, call: Call) -> Outcome:

@@ -56,7 +56,10 @@ def locate(name: str, reach: Reach, home: Home, *, write: bool = False) -> tuple
     if root is None or inside(real, home.env_file):
         if write and inside(real, home.kernel):
             raise Refusal("kernel_path", "Offer a kernel change in Shell: `duoduo kernel propose PATH --from FILE`.")
-        raise Refusal("outside_reach", f"{name} is outside this conversation's folders. The owner can add one.")
+        raise Refusal(
+            "outside_reach",
+            f"{name} is outside this conversation's folders. Only the owner can add one, with `duoduo folder add`.",
+        )
     if write and ".git" in (part.casefold() for part in real.relative_to(root).parts):
         raise Refusal("git_internals", "Files inside .git can run code outside the sandbox, so they are read-only.")
     return real, root
