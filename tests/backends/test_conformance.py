@@ -288,7 +288,9 @@ def test_after_sigkill_no_child_lives_on_and_the_turn_resumes(tmp_path, server, 
     cli("init")
     descriptors.update(cli.home.kernel / "config/global.md", {"runtime": runtime, "recall.embeddings": False})
     try:
-        server.will("noted", call("Shell", command="echo once >> log; /bin/sleep 100", write=True), "resumed")
+        server.will("noted", call("Shell", command="echo once >> log; /bin/sleep 100", write=True))
+        # By content, because a child that has lost the daemon may start one more request before it is killed.
+        server.script = lambda request: "resumed" if "restart of duoduo" in said(request) else "ok"
         cli("daemon", "start")
         cli.turn(MAIN, "my cat is Miso")
         cli.client.send(MAIN, "run it")
@@ -302,8 +304,6 @@ def test_after_sigkill_no_child_lives_on_and_the_turn_resumes(tmp_path, server, 
         until(lambda: [e for e in cli.spine() if e["payload"].get("text") == "resumed"])
     finally:
         cli.close()
-    last = server.requests[-1]
-    assert (
-        "Miso" in said(last) and "outcome unknown" in last.results[0] and "restart of duoduo" in json.dumps(talk(last))
-    )
+    (last,) = [request for request in server.requests if "restart of duoduo" in said(request)]
+    assert "Miso" in said(last) and "outcome unknown" in last.results[0]
     assert (cli.home.workspace / "log").read_text() == "once\n"
