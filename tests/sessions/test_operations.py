@@ -153,3 +153,9 @@ async def test_redact_takes_back_what_was_learnt_and_says_that_git_has_it(duo):
     assert (await duo.op("spine redact", event_id=pasted))["in_git"]
     outside_git = [path for path in duo.home.root.rglob("*") if path.is_file() and ".git" not in path.parts]
     assert duo.board() == [] and not [path for path in outside_git if b"hunter2" in path.read_bytes()]
+
+
+async def test_the_owners_message_is_not_caught_by_a_capped_notification(duo):
+    duo.configure({"caps.background.tokens": 0})
+    notification, message = duo.admit("ping", MAIN, "internal"), duo.admit("hello", MAIN, "owner")
+    assert ((await duo.answer(notification)).payload["code"], (await duo.answer(message)).text) == ("cap_reached", "ok")

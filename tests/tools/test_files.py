@@ -1,10 +1,13 @@
 import os
+from pathlib import Path
 
 import pytest
 from tests.harness import MAIN
 
+from duoduo.home import Home
 from duoduo.refusal import Refusal
 from duoduo.testing.script import Say, call
+from duoduo.tool import Reach
 from duoduo.tools import folders
 
 
@@ -128,14 +131,21 @@ async def test_a_workspace_too_large_to_checkpoint_says_so(duo, project):
 
 
 async def test_a_workspace_skill_loads_only_as_it_was_accepted(duo, model):
-    for root, name in ((duo.home.kernel, "mine"), (duo.home.workspace, "theirs")):
+    for root, name in ((duo.home.kernel, "mine"), (duo.home.workspace, "visiting")):
         (skill := root / "skills" / name).mkdir(parents=True)
         (skill / "SKILL.md").write_text(f"---\nname: {name}\ndescription: About {name}.\n---\nLONG BODY")
     await duo.say("hi")
-    assert "About mine" in model.requests[-1].system and "theirs" not in model.requests[-1].text
+    assert "About mine" in model.requests[-1].system and "visiting" not in model.requests[-1].text
     await duo.op("approvals allow", id=(await duo.asked()).id)
     assert "LONG BODY" in await use(duo, "Read", {"path": str(duo.home.kernel / "skills/mine/SKILL.md")})
-    assert "About theirs" in model.requests[-1].system and "LONG BODY" not in model.requests[-1].system
+    assert "About visiting" in model.requests[-1].system and "LONG BODY" not in model.requests[-1].system
     (skill / "run.sh").write_text("changed")
     await duo.say("hi", MAIN)
-    assert "theirs" not in model.requests[-1].system
+    assert "visiting" not in model.requests[-1].system
+
+
+def test_duoduos_own_code_is_read_only_even_inside_a_workspace(tmp_path):
+    package = Path(folders.__file__).parents[1]
+    reach = Reach(MAIN, ("owner",), True, package.parent, False, "act")
+    with pytest.raises(Refusal, match="own_code"):
+        folders.locate("duoduo/core.py", reach, Home(tmp_path, tmp_path / ".env"), write=True)

@@ -90,6 +90,7 @@ def test_each_forbidden_thing_fails(daemon, model):
         "duoduo folder add /tmp",
         "duoduo memory forget b000000",
         "duoduo daemon stop",
+        "duoduo channel tether enroll",
         f"echo x >> {home.kernel}/config/global.md",
         f"echo '- x' >> {home.kernel}/memory/CLAUDE.md",
         f"echo x > {home.kernel}/.git/hooks/post-commit",

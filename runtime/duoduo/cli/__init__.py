@@ -67,6 +67,7 @@ def root() -> click.Group:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     arguments = sys.argv[1:]
     if not arguments or arguments[0].partition("=")[0] in ("-m", "--message", "--session", "--workspace"):
         arguments.insert(0, "chat")

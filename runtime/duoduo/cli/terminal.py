@@ -44,7 +44,6 @@ class Terminal:
             event.current_buffer.validate_and_handle()
 
         @keys.add("escape", "enter")
-        @keys.add("c-j")
         def new_line(event: KeyPressEvent) -> None:
             event.current_buffer.newline()
 

@@ -1,14 +1,11 @@
 """Installing what a channel's extra requires. The distribution itself is never asked for by name."""
 
 import importlib.metadata
-import importlib.util
-import os
 import re
-import shutil
 import subprocess
-import sys
 from collections.abc import Callable
 
+from duoduo import installer
 from duoduo.channel import Entry
 from duoduo.refusal import Failure
 
@@ -26,14 +23,10 @@ def install(entry: Entry, progress: Callable[[str], None]) -> list[str]:
     if not (needed := requirements(entry.distribution, entry.channel.extra or entry.kind)):
         return []
     names = [each.partition(";")[0].strip() for each in needed]
-    if uv := shutil.which("uv", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])):
-        command = [uv, "pip", "install", "--python", sys.executable]
-    elif importlib.util.find_spec("pip"):
-        command = [sys.executable, "-m", "pip", "install"]
-    else:
-        raise Failure("no_installer", f"Neither uv nor pip is here. Install {', '.join(names)} for {sys.executable}.")
     progress(f"Installing {', '.join(names)}")
-    done = subprocess.run([*command, *needed], cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    done = subprocess.run(
+        [*installer.command(), *needed], cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
     if done.returncode:
         raise Failure("install_failed", f"The installer failed, and a running channel is unaffected:\n{done.stderr}")
     return names

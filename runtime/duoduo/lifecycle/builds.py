@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from duoduo import installer
 from duoduo.gateways.installing import requirements
 from duoduo.home import Home
 from duoduo.refusal import Failure, Refusal
@@ -68,19 +69,19 @@ def build(home: Home, source: str, progress: Callable[[str], None]) -> Path:
     python = folder / "bin" / "python"
     try:
         progress(f"Installing from {source}")
-        if uv := shutil.which("uv", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])):
-            _run([uv, "venv", "--python", os.path.realpath(sys.executable), str(folder)])
-            install = [uv, "pip", "install", "--compile-bytecode", "--python", str(python)]
-            fresh, installer = ["--refresh-package", NAME], ["uv"]
-        else:
-            _run([sys.executable, "-m", "venv", str(folder)])
-            install, fresh, installer = [str(python), "-m", "pip", "install"], ["--no-cache-dir"], []
+        install, uv = installer.command(python), installer.uv()
+        venv = [uv, "venv", "--python", os.path.realpath(sys.executable)] if uv else [sys.executable, "-m", "venv"]
+        _run([*venv, str(folder)])
+        fresh = ["--refresh-package", NAME] if uv else ["--no-cache-dir"]
         # The release carries the versions that it was tested with, so it comes first and alone.
         _run([*install, *fresh, "--no-deps", f"{NAME} @ {source}"])
         pins = [
             f"--constraint={path.name}" for path in folder.glob("lib/*/site-packages/duoduo_defaults/constraints.txt")
         ]
-        _run([*install, *pins, *wanted(source), *installer], next(folder.glob("lib/*/site-packages/duoduo_defaults")))
+        _run(
+            [*install, *pins, *wanted(source), *(["uv"] if uv else [])],
+            next(folder.glob("lib/*/site-packages/duoduo_defaults")),
+        )
         progress("Checking the new build on a copy of the kernel")
         _check(home, python)
     except BaseException:

@@ -12,7 +12,7 @@ from duoduo.backends import history as histories
 from duoduo.backends.history import History
 from duoduo.refusal import Failure
 from duoduo.sessions import spending
-from duoduo.sessions.stage import Stage, is_trusted
+from duoduo.sessions.stage import Stage, is_background, is_trusted
 from duoduo.sessions.turn import Runner, Turn
 from duoduo.store import events
 from duoduo.store.events import Event
@@ -190,7 +190,9 @@ class Conversations:
         def fits(message: Event) -> bool:
             nonlocal size
             size += len(message.text)
-            alike = not message.payload.get("command") and is_trusted(message) == trusted
+            # A person's message must not be turned away by a cap that applies to background work.
+            capped = turn.setup.background and not is_background(message)
+            alike = not message.payload.get("command") and is_trusted(message) == trusted and not capped
             return alike and (size <= MAX_BATCH_CHARS or message == work.messages[0])
 
         fresh = list(takewhile(fits, (message for message in self._queue(turn.session) if message.id not in shown)))

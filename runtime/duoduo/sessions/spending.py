@@ -30,7 +30,7 @@ class Spending:
     def book(self, session: str, usage: Usage, background: bool) -> None:
         payload = {name: value for name, value in asdict(usage).items() if value is not None}
         self._store.door.record(session, events.USAGE, payload | {"background": background})
-        if usage.model:
+        if usage.model or usage.input:
             self.resume()
 
     def check(self, background: bool) -> None:

@@ -32,6 +32,11 @@ def is_trusted(message: Event) -> bool:
     return message.origin not in ("guest", "assistant") and not message.payload.get("untrusted")
 
 
+def is_background(message: Event) -> bool:
+    """No person is waiting for the answer."""
+    return message.origin not in ("owner", "guest")
+
+
 class Stage:
     def __init__(self, memory: Memory, runtimes: Runtimes, approvals: Approvals, skills: Skills) -> None:
         self._store = memory.store
@@ -57,9 +62,7 @@ class Stage:
         tools = await self.tools(reach) if model.capable else []
         began = (history.compaction or next(iter(history.messages.values()), first)).ts
         system = self.system(settings, reach, began if model.capable else None)
-        return Setup(
-            settings, reach, model, system, tools, background=first.origin in ("internal", "task", "assistant")
-        )
+        return Setup(settings, reach, model, system, tools, background=is_background(first))
 
     def surroundings(self, key: str, trusted: bool) -> tuple[Settings, Reach]:
         settings = self._store.settings(key)

@@ -10,6 +10,7 @@ from pathlib import Path
 from duoduo.home import Home
 from duoduo.refusal import Refusal
 from duoduo.tool import Ask, Reach
+from duoduo.tools import sandbox
 
 _UNDER_HOME = (".ssh", ".aws", ".gnupg", ".kube", ".docker", ".config", "Library", ".Trash", "AppData")
 _SYSTEM = "System Library usr bin sbin etc var private dev Volumes Applications opt cores proc sys boot run lib lib64"
@@ -62,6 +63,8 @@ def locate(name: str, reach: Reach, home: Home, *, write: bool = False) -> tuple
         )
     if write and ".git" in (part.casefold() for part in real.relative_to(root).parts):
         raise Refusal("git_internals", "Files inside .git can run code outside the sandbox, so they are read-only.")
+    if write and any(inside(real, code) for code in sandbox.own_code()):
+        raise Refusal("own_code", "duoduo runs these files outside the sandbox, so they are read-only.")
     return real, root
 
 

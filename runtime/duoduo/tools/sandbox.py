@@ -6,9 +6,9 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
-import duoduo
 from duoduo.home import Home
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/run/systemd/resolve")
@@ -82,7 +82,8 @@ def seatbelt(confinement: Confinement, home: Home) -> str:
 @functools.cache
 def own_code() -> tuple[Path, ...]:
     """What `duoduo` needs to run inside. It is never writable, since the daemon runs the same files outside."""
-    folders = {Path(sys.prefix), Path(sys.base_prefix), Path(duoduo.__file__).parent}
+    packages = (find_spec(name) for name in ("duoduo", "duoduo_channels", "duoduo_perception"))
+    folders = {Path(sys.prefix), Path(sys.base_prefix), *(Path(s.origin).parent for s in packages if s and s.origin)}
     private = Path.home().resolve()
     return tuple(
         sorted(folder for folder in folders if not private.is_relative_to(folder) and folder != private / ".local")

@@ -6,11 +6,11 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from duoduo import installer
 from duoduo.environment import Environment
 from duoduo.home import Home
 from duoduo.refusal import Failure, Refusal
@@ -66,11 +66,7 @@ class Program:
     def install(self, home: Home, environment: Environment) -> None:
         path = environment.get("PATH", os.defpath)
         if self.wheel:
-            uv = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), path]))
-            installer = (
-                [uv, "pip", "install", "--python", sys.executable] if uv else [sys.executable, "-mpip", "install"]
-            )
-            command = [*installer, self.wheel[0]]
+            command = [*installer.command(), self.wheel[0]]
         elif self.npm:
             node, npm = shutil.which("node", path=path), shutil.which("npm", path=path)
             if not node or not npm or _numbers(_version(Path(node), 0, path)) < _numbers(self.npm[1]):
