@@ -1,5 +1,6 @@
 """Sound as every leg takes it: one channel of 16-bit samples at 16 kHz."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,20 +44,23 @@ class Converter:
         return to_pcm(self._resampler.resample_chunk(samples) if self._resampler else samples)
 
 
-def read(path: Path) -> Iterator[bytes]:
+def read(path: Path | bytes) -> Iterator[bytes]:
     """A recording of any length, rate and number of channels, a second at a time."""
     import soundfile  # type: ignore[import-untyped]
 
+    name = path if isinstance(path, Path) else "the sound"
     try:
-        with path.open("rb") as file, soundfile.SoundFile(file) as sound:
+        with (
+            io.BytesIO(path) if isinstance(path, bytes) else path.open("rb") as file,
+            soundfile.SoundFile(file) as sound,
+        ):
             converter = Converter(sound.samplerate, sound.channels)
             while len(block := sound.read(sound.samplerate, dtype="float32", always_2d=True)):
                 yield converter.convert(to_pcm(block))
-            yield converter.convert(
-                bytes(sound.samplerate // 8 * 2 * sound.channels)
-            )  # The resampler holds a little back.
+            # The resampler holds a little back.
+            yield converter.convert(bytes(sound.samplerate // 8 * 2 * sound.channels))
     except OSError as error:
-        raise Fault("unreadable_audio", f"Cannot read {path}: {error.strerror}.") from None
+        raise Fault("unreadable_audio", f"Cannot read {name}: {error.strerror}.") from None
     except soundfile.LibsndfileError as error:
-        cause = f"Cannot read {path}: {error.error_string}"
+        cause = f"Cannot read {name}: {error.error_string}"
         raise Fault("unreadable_audio", f"{cause} Give a WAV, FLAC, MP3, Ogg Vorbis or Ogg Opus file.") from None

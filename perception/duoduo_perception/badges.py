@@ -13,8 +13,8 @@ from duoduo_perception.voiceprints import ENCODER, HOP, SIZE, WINDOW
 UNSURE = "V?"
 BIND, NEW, MARGIN = 0.86, 0.83, 0.04  # Cosine similarities, as between long recordings.
 NOISE = 0.04  # A print from one second of speech is this much less like its speaker.
-CHANGE = 0.75
-BABBLE = 0.63
+CHANGE = 0.75  # Two sides of a pause that are less alike than this are two people.
+BABBLE = 0.63  # Windows of one voice agree better than this.
 BIND_SECONDS, NEW_SECONDS, SIDE_SECONDS = 0.8, 1.4, 1.2
 SETTLED_SECONDS = 120  # A voice stops learning here, so it cannot drift toward another person.
 MAX_VOICES = 500
@@ -39,7 +39,8 @@ class Badges:
     issued: int = 0  # A number is never given twice, so a name in the notes cannot pass to someone else.
     _strangers: deque[Voice] = field(default_factory=lambda: deque(maxlen=20))
 
-    def assign(self, windows: Floats, seconds: float) -> str:
+    def assign(self, windows: Floats, seconds: float, *, clean: bool = True) -> str:
+        """Only clean sound teaches a voice or earns a new badge."""
         if seconds < BIND_SECONDS or _is_babble(windows):
             return UNSURE
         print = unit(windows.sum(axis=0))
@@ -47,9 +48,9 @@ class Badges:
         ranked = sorted(((known.likeness(voice), badge) for badge, known in self.voices.items()), reverse=True)
         (best, badge), (second, _) = [*ranked, (0.0, ""), (0.0, "")][:2]
         if best >= BIND and best - second >= MARGIN:
-            self.voices[badge].learn(print, seconds)
+            self.voices[badge].learn(print, seconds * clean)
             return badge
-        if seconds < NEW_SECONDS or best >= BIND or len(self.voices) >= MAX_VOICES:
+        if not clean or seconds < NEW_SECONDS or best >= BIND or len(self.voices) >= MAX_VOICES:
             return UNSURE
         if best >= NEW:  # A voice that resembles a known one earns a badge by sounding more like itself, twice.
             twin = max(self._strangers, key=voice.likeness, default=None)

@@ -6,6 +6,12 @@ from collections import deque
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+import numpy as np
+
+from duoduo_perception.audio import Floats
+from duoduo_perception.badges import unit
+
+OWN_WINDOWS, OWN_LIKENESS = 20, 0.8
 LINGER_SECONDS = 0.4  # Speech that starts later is a person's, even if it repeats the assistant's words.
 _WORD = re.compile(r"[\u3400-\u9fff]|[^\W_\u3400-\u9fff]+(?:'\w+)?")
 
@@ -20,6 +26,7 @@ class _Played:
 class Echo:
     def __init__(self) -> None:
         self._played: deque[_Played] = deque(maxlen=100)
+        self.own: list[Floats] = []
 
     def playing(self, text: str, now: float) -> None:
         """This sentence is sounding from now on. An empty one means silence."""
@@ -27,6 +34,10 @@ class Echo:
             self._played[-1].end = min(self._played[-1].end, now)
         if text:
             self._played.append(_Played(text, now))
+
+    def sounds_like(self, windows: Floats) -> bool:
+        """For an echo that is too garbled to be known by its words."""
+        return bool(self.own and unit(np.sum(self.own, axis=0)) @ unit(windows.sum(axis=0)) >= OWN_LIKENESS)
 
     def during(self, start: float, end: float) -> str:
         """What it said while a voice was heard between these times."""

@@ -53,6 +53,12 @@ class Listener:
     def playing(self, text: str) -> None:
         self._echo.playing(text, self._now)
 
+    async def learn_own(self, wav: bytes) -> None:
+        """The first few sentences that it speaks give the print of its own voice."""
+        with suppress(Fault):
+            if len(self._echo.own) < echo.OWN_WINDOWS:
+                self._echo.own.extend(await self._legs.voiceprints(b"".join(audio.read(wav))))
+
     async def flush(self) -> None:
         """Returns once everything fed so far has been reported."""
         if stretch := self.cutter.finish():
@@ -97,11 +103,14 @@ class Listener:
                 {"type": "gap", "start": stretch.start, "end": stretch.end, "code": fault.code, "cause": fault.message}
             )
             return False
-        text = echo.without(heard, self._echo.during(stretch.start + LEAD * FRAME_SECONDS, stretch.end))
+        played = self._echo.during(stretch.start + LEAD * FRAME_SECONDS, stretch.end)
+        text = echo.without(heard, played)
+        if played and text == heard and windows is not None and self._echo.sounds_like(windows):
+            text = ""
         if text:
             speaker = UNSURE
             if windows is not None and text == heard:
-                speaker = self._badges.assign(windows, audio.seconds(stretch.voiced()))
+                speaker = self._badges.assign(windows, audio.seconds(stretch.voiced()), clean=not played)
             if speaker != UNSURE:
                 await self._emit({"type": "voices", "voices": self._badges.to_json()})
             await self._emit(

@@ -119,7 +119,10 @@ class Session:
     async def _speak(self, text: str, voice: str) -> Any:
         if len(text) > MAX_SPOKEN_CHARS:
             raise Fault("text_too_long", f"Speak at most {MAX_SPOKEN_CHARS} characters at a time.")
-        return {"wav": base64.b64encode(await self._legs.speak(text, voice)).decode()}
+        wav = await self._legs.speak(text, voice)
+        if self._listener:
+            self._spawn(self._listener.learn_own(wav))
+        return {"wav": base64.b64encode(wav).decode()}
 
     async def _watch(self, voices: list[str]) -> None:
         """Keep the legs running, and report their health now and whenever it changes."""

@@ -115,7 +115,12 @@ def test_a_dead_judge_a_killed_leg_and_a_restart_lose_nothing_and_it_ignores_its
         page.next("hold"), page.next("resume")
         stream.resume.set()
         page.send("progress", id=first["id"], share=1)
-        page.send("progress", id=page.next("play")["id"], share=1)
+        page.send("progress", id=page.next("play")["id"], share=0.6)
+        page.play(to_pcm(talk((BO, "Please stop."))))
+        page.next("hush")
+        until(lambda: "stop" in messages(cli)[-1]["payload"]["text"].lower())
+    assert messages(cli)[-2]["payload"]["meta"] == {"heard": f"{reply} That is"}
+    assert messages(cli)[-1]["payload"]["passive"]
     assert [each["payload"]["sender"] for each in messages(cli)][:3] == ["V1", "V2", "V1"]
     assert len(model.requests) == 1 and not any(
         "timer" in each["payload"]["text"] for each in messages(cli) if each["origin"] == "guest"

@@ -140,6 +140,9 @@ class TestWithModels:
             assert "cold" in first["text"] and "garden" in second["text"]
             await perception.send({"type": "playing", "text": reply})
             assert await hear(perception, talk((OWN, reply)), "utterance", "voices") == []
+            await perception.ask("speak", text=f"{reply} {GARDEN[1]}", voice=OWN)
+            garbled, person = talk((OWN, "Please remind me to set a timer for the morning.")), talk(WEATHER)
+            assert [each["speaker"] for each in await hear(perception, np.concatenate([person, garbled]))] == ["V1"]
 
     async def test_a_truncated_model_is_reported_leaves_a_gap_and_recovers_once_it_is_whole(self, tmp_path):
         whisper = truncate(furnish(tmp_path).whisper)

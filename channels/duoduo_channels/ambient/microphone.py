@@ -14,6 +14,7 @@ from duoduo_channels.ambient.mouth import Mouth
 from duoduo_channels.ambient.talk import Said
 from duoduo_perception.client import Address
 from duoduo_perception.fault import Fault
+from duoduo_perception.judge.name import marked
 
 if TYPE_CHECKING:
     from duoduo_channels.ambient.live import LiveRoom
@@ -22,8 +23,8 @@ MAX_QUEUED_PACKETS = 300  # Half a minute, at the page's ten packets a second.
 _LISTENING_NOISE = re.compile(
     r"(?i)(?:(?:m+|h+m+|mhm|u+h+|um|huh|oh|ah|yeah|yes|yep|ok|okay|right|i see|[嗯哦啊对好是的])\W*){1,3}"
 )
-_STOPS = "stop|quiet|be quiet|shut up|enough|that's enough|never mind|ok|okay|please|停下?|别说了|闭嘴|够了|好了|行了"
-_STOP = re.compile(rf"(?i)(?:\W*(?:{_STOPS}))+\W*")
+_STOPS = "stop|quiet|be quiet|shut up|enough|that's enough|never mind|停下?|别说了|闭嘴|够了|好了|行了"
+_STOP = re.compile(rf"(?i)(?:ok|okay|please)?(?:\W*(?:{_STOPS}))+\W*(?:please)?")
 
 
 class Microphone:
@@ -35,6 +36,7 @@ class Microphone:
         self._began = self._lost = (
             0.0  # When the stream's clock read zero, and the seconds dropped since the last note.
         )
+        self._unread_since = 0.0
         self._leaks = False  # Its loudspeaker is heard, so a voice alone is no reason to pause.
         self.mouth: Mouth | None = None
         self.task = asyncio.create_task(self._run(address))
@@ -68,8 +70,8 @@ class Microphone:
                     await mouth.interrupt()
         except (Fault, Failure, OSError) as error:
             await live.problem("hearing", str(error))
-            if self._began:
-                await live.gap(time.time(), time.time(), f"hearing broke off, and any unread speech is lost ({error})")
+            if self._unread_since:
+                await live.gap(self._unread_since, time.time(), str(error))
 
     async def _send(self, opened: Ears) -> None:
         sent = 0.0
@@ -84,9 +86,12 @@ class Microphone:
             await opened.finish()
 
     async def _hear(self, event: dict[str, Any], opened: Ears, mouth: Mouth) -> None:
-        if event["type"] == "voice" and not self._leaks:
-            mouth.hold()
+        if event["type"] == "voice":
+            self._unread_since = self._unread_since or time.time()
+            if not self._leaks:
+                mouth.hold()
         elif event["type"] == "read":
+            self._unread_since *= event["busy"]
             self._leaks |= event["echo"]
             if not event["busy"] or self._leaks:
                 mouth.resume()
@@ -97,12 +102,13 @@ class Microphone:
             await self._utterance(said, opened, mouth)
 
     async def _utterance(self, said: Said, opened: Ears, mouth: Mouth) -> None:
-        live, words = self._live, re.sub(rf"(?i){re.escape(self._live.settings.name)}", "", said.text)
+        live, words = self._live, marked(said.text, self._live.settings.name, "").replace("@", "").strip(" ,.")
         await live.refresh()
         mouth.voice = live.settings.voice
         # A murmur of agreement leaves it talking, and `stop` wants no answer.
         over = mouth.busy and said.end > mouth.began
-        murmur, stop = (over and pattern.fullmatch(words) for pattern in (_LISTENING_NOISE, _STOP))
+        murmur = over and not mouth.asking and _LISTENING_NOISE.fullmatch(said.text)
+        stop = over and _STOP.fullmatch(words)
         if over and not murmur:
             await mouth.interrupt()
         with suppress(Fault):  # Whatever becomes of the judge, the line is recorded.

@@ -39,6 +39,10 @@ class Mouth:
         return bool(self._task and not self._task.done())
 
     @property
+    def asking(self) -> bool:
+        return self._sentence.endswith(("?", "？"))
+
+    @property
     def heard(self) -> str:
         return " ".join([*self._heard, heard_part(self._sentence, self._share)]).strip()
 
@@ -66,9 +70,8 @@ class Mouth:
             self._stirred.set()
 
     async def interrupt(self) -> None:
-        if self._task and self.busy:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        task, self._task = self._task, None
+        if task and task.cancel():
             await self._give_up()
 
     async def _run(self) -> None:
@@ -120,6 +123,6 @@ class Mouth:
         self._waiting.clear()
         self._made.clear()
         self._tell({"type": "hush"})
-        with suppress(Fault):
-            await self._perception.send({"type": "playing", "text": ""})
         await self._spoken(heard, False)
+        with suppress(Fault):
+            await self._perception.send({"type": "playing", "text": self._sentence})

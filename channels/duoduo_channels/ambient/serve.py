@@ -160,7 +160,7 @@ async def _obey(live: LiveRoom, page: ServerConnection, message: str | bytes) ->
 
 def _standing(leg: dict[str, Any]) -> str:
     restarts = f", restarts: {leg['restarts']}" if leg.get("restarts") else ""
-    return f"{'down' if leg['problem'] else 'up'} ({leg['runs']}{restarts})"
+    return f"{'down' if leg['problem'] else 'not called yet' if leg.get('untried') else 'up'} ({leg['runs']}{restarts})"
 
 
 def _file(page: ServerConnection, path: str, kind: str) -> Response:

@@ -1,7 +1,7 @@
 // The room page. It captures and plays sound; the channel decides everything else.
 const $ = (id) => document.getElementById(id);
 const MAX_UNSENT_BYTES = 3e6;
-const state = { name: "duoduo", online: false, holder: "nobody", problems: [], trouble: "", muted: false };
+const state = { name: "duoduo", online: false, holder: "nobody", problems: [], trouble: "", muted: false, had: false };
 const player = new Audio();
 let socket, context, capture, stream, playing = 0, held = false, thinking = false, retry;
 
@@ -17,7 +17,7 @@ function connect() {
     render();
   };
   socket.onclose = () => {
-    Object.assign(state, { online: false, holder: "nobody" });
+    Object.assign(state, { online: false, holder: "nobody", had: false });
     thinking = false;
     handlers.hush();
     render();
@@ -37,9 +37,9 @@ const handlers = {
     Object.assign(state, { holder, problems });
     clearTimeout(retry);
     // After a lost connection the microphone may still count as ours, so only a real handover closes it.
-    if (holder === "other" && state.held) close();
+    if (holder === "other" && state.had) close();
     else if (holder !== "you") retry = setTimeout(() => take(false), 3000);
-    state.held = holder === "you";
+    state.had = holder === "you";
   },
   line({ speaker, text, end, addressed }) {
     const own = speaker === "assistant", number = Number(speaker.slice(1));
