@@ -4,7 +4,7 @@ import math
 import re
 from collections import deque
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 
 import numpy as np
 
@@ -51,11 +51,11 @@ def without(heard: str, played: str) -> str:
     blocks = SequenceMatcher(None, spelt, own, autojunk=False).get_matching_blocks()[:-1]
     runs = [block for block in blocks if block.size >= 2]
     first, last = (runs[0].a, runs[-1].a + runs[-1].size) if runs else (0, 0)
-    if sum(block.size for block in runs) < 3:
+    if sum(block.size for block in runs) < max(3, min(5, len(words) / 2)):  # A person may quote a few of its words.
         # The ears mishear it too, so a short echo is known by its letters.
-        letters = "".join(spelt)
-        alike = SequenceMatcher(None, letters, "".join(own), autojunk=False).get_matching_blocks()
-        return "" if own and sum(block.size for block in alike if block.size >= 2) >= 0.7 * len(letters) else heard
+        sizes = range(max(1, len(words) - 1), len(words) + 2)
+        passages = ("".join(own[start : start + size]) for start in range(len(own)) for size in sizes)
+        return "" if len(words) <= 12 and get_close_matches("".join(spelt), passages, 1, 0.8) else heard
     # Unmatched words at either end are its own, misheard, as far as its sentence had words to spare there.
     before = first > min(2, runs[0].b) + 1
     after = len(words) - last > min(2, len(own) - runs[-1].b - runs[-1].size) + 1

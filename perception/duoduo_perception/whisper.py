@@ -32,11 +32,11 @@ class Whisper:
         _pywhispercpp.whisper_log_set(lambda level, text: level == _ERROR and sys.stderr.write(text))
         self._model = Model(
             str(model),
+            # Flash attention pads the window with what the last call left there, so one utterance garbles the next.
+            context_params={"flash_attn": False},
             # Its threads spin while they wait for each other, so more than one pays only with cores to spare.
             n_threads=min(4, max(1, (os.cpu_count() or 1) // 4)),
             print_progress=False,
-            no_timestamps=True,
-            single_segment=True,
             temperature_inc=0.0,
         )
         self._warm(16)  # A bad file fails now.

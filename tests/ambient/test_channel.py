@@ -28,6 +28,11 @@ def test_judge_prints_each_line_back_judged_from_its_own_scene(cli):
     assert "line 2 must be" in judged(cli, json.dumps(SCENE[0]) + '\n{"text": "hi"}', status=2).stderr
 
 
+def test_judge_ends_when_its_reader_has_gone(cli):
+    (cli.folder / "scenes").write_text("\n".join(map(json.dumps, SCENE * 2000)))
+    assert cli("-c", "duoduo channel ambient judge scenes --json | head -n 1", program="sh").stdout.count("\n") == 1
+
+
 def test_judge_uses_the_endpoint_and_says_when_it_could_not(cli, model):
     cli.variables |= {
         "ALADUO_JUDGE_" + name.removeprefix("ALADUO_"): value for name, value in model.variables().items()

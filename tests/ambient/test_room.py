@@ -9,9 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from duoduo_perception.install import install
+from duoduo_perception.models import Models
 from tests.ambient.rooms import messages, opened, start, until
 from tests.harness import require
-from tests.perception.sounds import ADA, BO, OWN, furnish, saved, talk
+from tests.perception.sounds import ADA, BO, OWN, furnish, saved, talk, truncate
 
 from duoduo.testing.script import Say
 from duoduo_perception.audio import to_pcm
@@ -126,6 +128,20 @@ def test_a_dead_judge_a_killed_leg_and_a_restart_lose_nothing_and_it_ignores_its
         "timer" in each["payload"]["text"] for each in messages(cli) if each["origin"] == "guest"
     )
     assert not any(each["payload"].get("local_only") for each in messages(cli) if each["origin"] == "guest")
+
+
+def test_damaged_models_show_on_the_page_leave_a_gap_on_the_spine_and_install_mends_them(cli):
+    models = furnish(cli.home.root)
+    truncate(models.presence), truncate(models.whisper)
+    with opened(start(cli)["url"]) as page:
+        page.take()
+        assert "silero.onnx is truncated" in page.next("state", holder="nobody")["problems"][-1]
+        install(Models({"ALADUO_HOME": str(cli.home.root), "ALADUO_WHISPER_MODEL": "own.bin"}), [], print)
+        page.take()
+        page.play(to_pcm(talk(AGAINST)))
+        assert "untranscribed" in page.next("note")["text"]
+        gap = until(lambda: messages(cli))[0]["payload"]["meta"]["gap"]
+    assert 3 < gap["end"] - gap["start"] < 7
 
 
 def test_replay_on_another_hosts_service_keeps_badges_from_one_run_to_the_next(cli, tmp_path):

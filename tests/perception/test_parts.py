@@ -68,6 +68,8 @@ def test_a_stretch_is_cut_only_at_a_pause_between_two_voices():
         ("The rollout went well on Tuesday.", ""),
         ("A roll out went well on Tuesdays", ""),
         ("Tuesday.", ""),
+        ("Hello!", "Hello!"),
+        ("Why do you say the rollout went so smoothly?", "Why do you say the rollout went so smoothly?"),
         ("the rollout went well on Tuesday. Stop, that is wrong!", "Stop, that is wrong!"),
         ("Wait, which day was that?", "Wait, which day was that?"),
     ],

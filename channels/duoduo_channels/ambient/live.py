@@ -90,6 +90,7 @@ class LiveRoom:
     async def said(self, said: Said) -> None:
         self._show(_line(said))
         await self.record.line(said, self.settings, self.notes)
+        await asyncio.to_thread(self.room.host.received)
 
     async def interrupt(self) -> None:
         if self._holder and self._holder[1].mouth:

@@ -33,9 +33,8 @@ class Microphone:
         self._tell = tell
         self._packets: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._rate = rate
-        self._began = self._lost = (
-            0.0  # When the stream's clock read zero, and the seconds dropped since the last note.
-        )
+        self._began = 0.0  # When the stream's clock read zero.
+        self._lost = 0.0  # Seconds of sound dropped and not yet recorded as a gap.
         self._unread_since = 0.0
         self._leaks = False  # Its loudspeaker is heard, so a voice alone is no reason to pause.
         self.mouth: Mouth | None = None

@@ -1,9 +1,10 @@
 """The pipeline with no page: replaying a recording, judging written scenes, and trying each leg."""
 
 import asyncio
+import atexit
 import json
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,12 @@ Put = Callable[[Any], None]
 
 def stepped(job: Callable[[Put], Coroutine[Any, Any, None]]) -> Iterator[Any]:
     """Each item that the job puts, as soon as it is there."""
+    steps = _steps(job)
+    atexit.register(steps.close)  # If printing fails, the loop must be wound up while threads still run.
+    return steps
+
+
+def _steps(job: Callable[[Put], Coroutine[Any, Any, None]]) -> Generator[Any, None, None]:
     items: asyncio.Queue[Any] = asyncio.Queue()
     with ears.refusing(), asyncio.Runner() as runner:
         task = runner.get_loop().create_task(job(items.put_nowait))
