@@ -53,6 +53,11 @@ def run(data: Path) -> Iterator[str]:
                 )
                 ended = time.monotonic()
                 stream(page, hiss[:RATE])
+                while (line := page.next("line"))["speaker"] == "assistant":
+                    pass
+                if not line["addressed"]:
+                    yield f"not taken as a request: {line['text']}"
+                    continue
                 page.send("progress", id=page.next("play")["id"], share=1)
                 waits.append(time.monotonic() - ended)
                 spoken.append(len(sound) / RATE)

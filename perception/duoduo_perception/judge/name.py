@@ -33,6 +33,7 @@ def marked(text: str, name: str, notes: str) -> str:
     text = re.sub(r"(?<=[\w,] )(?=[A-Z][a-z])", "^", " ".join(text.split())).lower()
     text = re.sub(r"\b(?:u+[hm]+|erm?|hm+)\b[,.]?|^[嗯呃额]+[,.]?", "", text)
     text = re.sub(r" *([,.?]) *", r"\1 ", re.sub(r"@(?:[ ,]*@)+", "@", text))
+    text = re.sub(r"^\W*(?:a|ay|hay|eh),? +(?=@)", "hey ", text)  # The greeting is misheard too.
     return " ".join(text.replace("@ '", "@'").split()).strip(' ,"')
 
 
