@@ -9,14 +9,14 @@ from pathlib import Path
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from duoduo_perception.install import install
-from duoduo_perception.models import Models
 from tests.ambient.rooms import messages, opened, start, until
 from tests.harness import require
 from tests.perception.sounds import ADA, BO, OWN, furnish, saved, talk, truncate
 
 from duoduo.testing.script import Say
 from duoduo_perception.audio import to_pcm
+from duoduo_perception.install import install
+from duoduo_perception.models import Models
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 FOR = (ADA, "I think duo duo handled the release very well, because it stopped before any customer noticed.")
