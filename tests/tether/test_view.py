@@ -166,3 +166,12 @@ async def test_a_routine_can_report_to_an_assistant(duo, model):
     await duo.until(lambda: duo.events("agent.notice", "tether:ann"))
     (mail,) = (await ann("mail"))["mail"]
     assert mail["from"] == "job:watch" and mail["text"].endswith("All quiet.")
+
+
+async def test_a_rooms_request_is_seen_without_the_talk_that_it_quotes(duo):
+    ann = await connect(duo, "ann")
+    await duo.answer(
+        duo.admit("a kiwi question", "ambient:den", "guest", quoted="HIDDEN talk", extra={"local_only": True})
+    )
+    seen = str([await ann("events"), await ann("recall", query="kiwi talk")])
+    assert "a kiwi question" in seen and "HIDDEN" not in seen

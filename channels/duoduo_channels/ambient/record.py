@@ -27,7 +27,7 @@ class Record:
             fields = {"quoted": context(notes, overheard, self.talk.cut_short)}
             self.talk.cut_short = None
         self.talk.lines.append(said)
-        # A request that carries overheard talk is as private as that talk.
+        # On a request, the mark covers the talk that it quotes.
         private = bool(overheard) and not settings.share_overheard
         meta = {"seconds": round(said.end - said.start, 2)}
         await self._store(said.text, origin="guest", sender=said.speaker, local_only=private, meta=meta, **fields)

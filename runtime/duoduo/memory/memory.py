@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from duoduo.memory.activation import Activation
 from duoduo.memory.book import Book
@@ -74,3 +75,10 @@ class Memory:
 def withheld(event: events.Event) -> bool:
     """Overheard speech, which a channel marks as not to leave this machine."""
     return bool(event.payload.get("local_only"))
+
+
+def shareable(event: events.Event) -> events.Event | None:
+    """What of an event may leave. A request's own words may; the overheard talk that is quoted beside them may not."""
+    if not withheld(event):
+        return event
+    return None if event.payload.get("passive") else replace(event, payload=event.payload | {"quoted": ""})

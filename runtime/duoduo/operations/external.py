@@ -53,11 +53,14 @@ def read_memory(context: Context, digest: str, path: str = "", offset: int = 0) 
 
 @operation("external recall", hidden=True)
 async def recall(context: Context, digest: str, query: str, limit: int = 10) -> Json:
+    from duoduo.memory.memory import withheld
     from duoduo.sessions import outside
 
     with_events = "events:read" in _holder(context, digest, "memory:read").scopes
     memory, audiences = context.core.memory, ("owner", "*") if with_events else ("owner",)
-    hits = await memory.recall.search(query, limit, audiences, lambda event: with_events and bool(outside.view(event)))
+    hits = await memory.recall.search(
+        query, limit, audiences, lambda event: with_events and not withheld(event) and bool(outside.view(event))
+    )
     pages = outside.pages(memory.book)
     ours = {line.id for line in memory.book.lines("owner") if line.page in pages}
     return {

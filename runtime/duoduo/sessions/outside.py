@@ -5,7 +5,7 @@ from typing import Any
 
 from duoduo.home import kind_of
 from duoduo.memory.book import Book
-from duoduo.memory.memory import withheld
+from duoduo.memory.memory import shareable
 from duoduo.sessions.assistants import KIND
 from duoduo.store import events
 from duoduo.store.events import OWNER, Event
@@ -20,9 +20,9 @@ _INTERNAL_KINDS = ("kernel", "partition", "global", "job")
 
 def view(event: Event) -> Json | None:
     """What an assistant may know of an event. Only the fields that are named here ever leave."""
-    payload = event.payload
-    if kind_of(event.session_key) in _INTERNAL_KINDS or withheld(event):
+    if kind_of(event.session_key) in _INTERNAL_KINDS or not (shared := shareable(event)):
         return None
+    payload = shared.payload
     if "command" in payload and (event.type, payload["command"]) != (events.MESSAGE, "remember"):
         return None
     head = {"id": event.id, "ts": event.ts, "session": event.session_key, "type": event.type}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from duoduo.backends.history import History
 from duoduo.backends.seam import Model, Setup
 from duoduo.memory import gate, lints
-from duoduo.memory.memory import Memory, withheld
+from duoduo.memory.memory import Memory, shareable
 from duoduo.memory.weave import Weave
 from duoduo.refusal import Failure
 from duoduo.sessions.turn import Runner, Turn
@@ -92,7 +92,7 @@ class Run:
         withdrawn = store.boxes.retracted() | self.memory.book.ledger.buried()
         found = filter(None, (store.spine.get(seq) for seq in signal.events if seq not in withdrawn))
         allowed = (event for event in found if gate.is_source(event) and gate.teaches(event, signal.audience))
-        return [event for event in allowed if model.local or not withheld(event)]
+        return list(allowed if model.local else filter(None, map(shareable, allowed)))
 
     async def _think(
         self, signal: Signal, settings: Settings, model: Model, tools: PartitionTools, brief: str, seconds: float
