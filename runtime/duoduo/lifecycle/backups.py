@@ -20,7 +20,7 @@ from duoduo.store import files
 from duoduo.store.store import Store
 
 MANIFEST = "backup.json"
-_LEFT_OUT = ("var/cache", "var/checkpoints", "var/runtimes/programs", "var/chat-history")
+_LEFT_OUT = ("var/cache", "var/checkpoints", "var/chat-history")
 
 
 async def back_up(store: Store, target: Path, *, secrets: bool) -> int:
@@ -78,7 +78,9 @@ def _walk(home: Home, tops: tuple[str, ...], secrets: bool) -> Iterator[Path]:
             yield from (path for child in children if (path := Path(folder, child)).is_symlink())
             for path in (Path(folder, name) for name in names):
                 ours = top != "workspace" and not path.is_relative_to(home.var / "files")
-                secret = path == home.env_file or (top == "var" and ours and "token" in path.name)
+                secret = path == home.env_file or (
+                    top == "var" and ours and ("token" in path.name or path.name == "secret")
+                )
                 passing = ours and (path.suffix in (".tmp", ".log", ".err") or ".log." in path.name)
                 if not passing and (secrets or not secret) and str(path.relative_to(home.root)) not in _LEFT_OUT:
                     yield path
