@@ -6,7 +6,7 @@ import pytest
 from tests.harness import MAIN
 from tests.partitions import ack, add_all, edit, gradient, gradients, playing, role, sources
 
-from duoduo.memory import words
+from duoduo.memory import lints, words
 from duoduo.testing.script import Say, call
 
 
@@ -307,3 +307,16 @@ async def test_an_ack_beside_a_refused_call_lets_the_model_mend_it(duo, model):
     model.script = script
     await duo.drain()
     assert duo.board() == ["I drink coffee these days."]
+
+
+async def test_repeats_are_found_without_comparing_every_pair(duo):
+    duo.configure({"builtin.capable": False})
+    duo.configure({"enabled": False}, "subconscious/intuition-weaver/CLAUDE.md")
+    chance, things = random.Random(10), ["red", "old", "soft", "cheap", "local", "wool", "socks", "hats", "tea"]
+    for _ in range(60):
+        liked = [thing for thing in things if chance.random() < 0.6]
+        duo.admit(f"I prefer {' '.join(liked)}.", MAIN, "owner", passive=True)
+    await duo.drain()
+    waiting = lints.waiting_candidates(book := duo.core.memory.book, "owner")
+    expected = [each for each in waiting if lints.repetition(each, waiting)]
+    assert lints.unwoven(book, "owner") == expected and 0 < len(expected) < len(waiting)

@@ -62,7 +62,8 @@ def unwoven(book: Book, audience: str) -> list[Gradient]:
     """Gradients that wait for the weaver. One that says a line helped asks for no change."""
     done = book.ledger.woven | book.ledger.settled["weaver"]
     waiting = [each for each in usable(book, audience) if each.id not in done and each.direction != "helped"]
-    return [each for each in waiting if each.basis != "candidate" or repetition(each, waiting)]
+    alike = _alike([each for each in waiting if each.basis == "candidate"])
+    return [each for each in waiting if each.basis != "candidate" or repetition(each, alike[each.id])]
 
 
 def waiting_candidates(book: Book, audience: str) -> list[Gradient]:
@@ -90,6 +91,18 @@ def untracked(book: Book, audience: str) -> list[Gradient]:
         or (gradient.direction == "helped" and successes[gradient.line] >= GROOVE_SUCCESSES)
         or (gradient.direction == "new" and any(statements.is_correction(e.quote) for e in gradient.evidence))
     ]
+
+
+def _alike(candidates: list[Gradient]) -> dict[str, list[Gradient]]:
+    """For each candidate, the few that it could repeat. Texts that share most words share one of their rarest."""
+    terms = {each.id: set(words.terms(each.text)) for each in candidates}
+    counts = Counter(term for found in terms.values() for term in found)
+    rarest = {name: sorted(found, key=lambda t: (counts[t], t))[: len(found) // 3 + 1] for name, found in terms.items()}
+    by_term = defaultdict(list)
+    for each in candidates:
+        for term in rarest[each.id]:
+            by_term[term].append(each)
+    return {name: [other for term in found for other in by_term[term]] for name, found in rarest.items()}
 
 
 def _subject(page: str) -> frozenset[str]:
