@@ -58,14 +58,18 @@ def daemon(request, model):
 
 
 def _as_nobody():
-    """Python may be installed under root's closed home. A private mount namespace then opens just that path."""
-    script = ""
-    for code in sandbox.own_code():
-        if closed := next((up for up in reversed(code.parents) if not up.stat().st_mode & 0o001), None):
-            script += f"exec 9<{code}; mount -t tmpfs -o mode=755 none {closed}; mkdir -p {code}; "
-            script += f"mount --no-canonicalize --bind /proc/self/fd/9 {code}; exec 9<&-; "
-    drop = f'exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups "$@"'
-    return ["unshare", "--mount", "sh", "-ec", script + drop, "sh"]
+    """The code may lie under a folder that only root can enter. A private mount namespace opens just those paths."""
+    closed = {
+        code: shut
+        for code in sandbox.own_code()
+        if (shut := next((up for up in reversed(code.parents) if not up.stat().st_mode & 0o001), None))
+    }
+    steps = ["umask 022", *(f"exec {200 + n}<'{code}'" for n, code in enumerate(closed))]
+    steps += [f"mount -t tmpfs -o mode=755 none '{shut}'" for shut in set(closed.values())]
+    for n, code in enumerate(closed, 200):
+        steps += [f"mkdir -p '{code}'", f"mount --no-canonicalize --bind /proc/self/fd/{n} '{code}'", f"exec {n}<&-"]
+    steps.append(f'exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups "$@"')
+    return ["unshare", "--mount", "bash", "-ec", "; ".join(steps), "bash"]
 
 
 def test_each_forbidden_thing_fails(daemon, model):
