@@ -2,9 +2,10 @@
 
 import json
 import socket
-import time
 from contextlib import contextmanager
+from functools import partial
 
+from tests import harness
 from websockets.sync.client import connect
 
 SESSION = "ambient:lab"
@@ -20,12 +21,7 @@ def start(cli, **variables):
     return room
 
 
-def until(condition):
-    deadline = time.monotonic() + 90
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return value
+until = partial(harness.until, seconds=90)  # Speech models are slow to load.
 
 
 def messages(cli):

@@ -4,12 +4,11 @@ import json
 import re
 import sys
 import threading
-import time
 
 import psutil
 import pytest
 from tests.backends.runtimes import OTHER, children, gone, said, usage, variables
-from tests.harness import MAIN, Cli, require
+from tests.harness import MAIN, Cli, require, until
 from tests.tools.test_connections import MCP_SERVER
 
 from duoduo.store import descriptors
@@ -277,13 +276,6 @@ async def test_the_check_passes_and_a_switch_is_refused_until_clear(agent, serve
 def test_after_sigkill_no_child_lives_on_and_the_turn_resumes(tmp_path, server, runtime):
     cli = Cli(tmp_path, server.variables() | variables(runtime, tmp_path, server))
     require(sandbox.available(cli.variables["PATH"]), "bubblewrap")
-
-    def until(condition):
-        deadline = time.monotonic() + 40
-        while not (value := condition()):
-            assert time.monotonic() < deadline, "it never happened"
-            time.sleep(0.02)
-        return value
 
     cli("init")
     descriptors.update(cli.home.kernel / "config/global.md", {"runtime": runtime, "recall.embeddings": False})

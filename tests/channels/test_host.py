@@ -2,12 +2,11 @@ import json
 import os
 import re
 import signal
-import time
 from pathlib import Path
 
 import psutil
 import pytest
-from tests.harness import PROGRAM
+from tests.harness import PROGRAM, until
 
 from duoduo.client import Client
 from duoduo.gateways.installing import requirements
@@ -37,14 +36,6 @@ future = Channel("Another protocol", protocol=2)
 bare = Channel("No extra", modules=("a_module_that_is_absent",))
 """
 POINTS = "drop=drop_channel:channel editor=others:editor sour=others:sour stale=others:old future=others:future"
-
-
-def until(condition):
-    deadline = time.monotonic() + 40
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return value
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 from tests.channels.feishu_standin import words
 from tests.channels.telegram_standin import OWNER
-from tests.channels.test_host import until
+from tests.harness import until
 from websockets.exceptions import ConnectionClosed
 
 pytestmark = pytest.mark.heavy

@@ -8,8 +8,7 @@ import threading
 
 import pytest
 from tests.channels.telegram_standin import OWNER, TOKEN, error, person
-from tests.channels.test_host import until
-from tests.harness import PROGRAM
+from tests.harness import PROGRAM, until
 
 from duoduo.refusal import Refusal
 from duoduo.testing.script import Say, call

@@ -43,11 +43,12 @@ class Drift:
             self.accept()
 
     def accept(self) -> None:
-        files.write_state(self._path, {"settings": self._snapshot()})
+        files.write_state(self._path, {"settings": self._snapshot(self._accepted())})
 
     def differences(self) -> list[Difference]:
         self.start()
-        accepted, now = self._accepted(), self._snapshot()
+        accepted = self._accepted()
+        now = self._snapshot(accepted)
         return [
             Difference(_area(key), source, key, before, after)
             for source in sorted({*accepted, *now})
@@ -73,9 +74,9 @@ class Drift:
     def _accepted(self) -> Snapshot:
         return dict(files.read_state(self._path).get("settings", {}))
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self, accepted: Snapshot) -> Snapshot:
         """A file that cannot be read is named elsewhere, and does not count as emptied."""
-        store, kernel, accepted = self._store, self._store.home.kernel, self._accepted()
+        store, kernel = self._store, self._store.home.kernel
         found: Snapshot = {CHANNELS: {f"started {kind}": True for kind in enabled(store.home)}}
         for path in (None, *kernel.glob("config/*.md"), *kernel.glob("channels/*/*/descriptor.md")):
             source = str(path.relative_to(kernel)) if path else ENV

@@ -2,9 +2,7 @@
 
 import functools
 import inspect
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -100,8 +98,7 @@ def logs(
     """Print the end of this channel's log."""
     from duoduo.gateways.gateway import log_of
 
-    with suppress(FileNotFoundError), log_of(context.home, entry.kind).open(errors="replace") as file:
-        yield from (line.rstrip("\n") for line in deque(file, max(0, lines)))
+    return layout.last_lines(log_of(context.home, entry.kind), lines)
 
 
 def doctor(context: Context, entry: Entry) -> list[dict[str, Any]]:

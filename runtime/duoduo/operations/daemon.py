@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
@@ -71,8 +70,7 @@ def logs(
 ) -> Iterator[str]:
     """Print the end of the daemon's log."""
     for path in (context.home.var / "daemon.err", context.home.log):
-        with suppress(FileNotFoundError), path.open(errors="replace") as file:
-            yield from (line.rstrip("\n") for line in deque(file, max(0, lines)))
+        yield from layout.last_lines(path, lines)
 
 
 def _show_status(status: dict[str, Any]) -> str:

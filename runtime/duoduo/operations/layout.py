@@ -1,6 +1,9 @@
 """Results as text for a person."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 
@@ -20,6 +23,12 @@ def pairs(items: Iterable[tuple[str, Any]]) -> str:
     listed = list(items)
     width = max((len(name) for name, _ in listed), default=0)
     return "\n".join(f"{name.ljust(width)}  {cell(value)}" for name, value in listed)
+
+
+def last_lines(path: Path, count: int) -> Iterator[str]:
+    """The end of a log, which need not exist yet."""
+    with suppress(FileNotFoundError), path.open(errors="replace") as file:
+        yield from (line.rstrip("\n") for line in deque(file, max(0, count)))
 
 
 def cell(value: Any) -> str:

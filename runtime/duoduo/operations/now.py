@@ -44,8 +44,8 @@ async def _health(context: Context) -> list[tuple[str, bool, str]]:
     try:
         settings = store.config.host()
         model = await core.runner.runtimes[settings["runtime"]].describe(settings)
-        recent = [*islice(store.spine.after(max(0, store.spine.seq - 100)), 100)]
-        answers = (e for e in reversed(recent) if e.type in events.ANSWERS and "command" not in e.payload)
+        recent = islice(store.spine.backwards(), 100)
+        answers = (e for e in recent if e.type in events.ANSWERS and "command" not in e.payload)
         last = next((e for e in answers if e.payload.get("code") not in ("cancelled", "task_failed")), None)
         failed = last is not None and last.type == events.ERROR
         state = last.text if last and failed else "Its last turn went through." if last else "Not used lately."

@@ -26,7 +26,7 @@ async def revert(context: Context) -> dict[str, Any]:
     """Put the accepted settings back, as far as that can be done."""
     from duoduo import channel
     from duoduo.lifecycle.drift import CHANNELS, ENV
-    from duoduo.operations.channel import stop
+    from duoduo.operations.channel import restart, status, stop
 
     drift, left = context.core.drift, []
     differences = drift.differences()
@@ -38,8 +38,6 @@ async def revert(context: Context) -> dict[str, Any]:
     # A channel reads who it admits as it starts.
     kinds = {each.key.removeprefix("ALADUO_").partition("_")[0].lower() for each in differences if each.source == ENV}
     for kind in kinds & channel.registered().keys() if context.supervisor else ():
-        assert context.supervisor
-        if context.supervisor.status(entry := channel.find(kind))["enabled"]:
-            await stop(context, entry)
-            await context.supervisor.start(entry)
+        if status(context, entry := channel.find(kind))["enabled"]:
+            await restart(context, entry)
     return {"left": left, "text": "Reverted." + f" Put these back yourself: {', '.join(left)}." * bool(left)}
