@@ -50,6 +50,7 @@ class Question(NamedTuple):
     approval: str
     text: str  # To be shown exactly, not as Markdown.
     choices: dict[str, str]
+    attachments: tuple[Attachment, ...] = ()
 
 
 class Statement(NamedTuple):
@@ -66,9 +67,9 @@ def to_show(event: Event) -> Question | Statement:
         case ApprovalRequested():
             ways = f"Answer with a button, /allow {event.id} or /deny {event.id}."
             text = f"May I do this?\n\n{body.text}\n\n{ways}"
-            return Question(event.id, text, _choices(body.rule))
+            return Question(event.id, text, _choices(body.rule), body.attachments)
         case Notice() if body.approval:
-            return Question(body.approval, body.text, _choices(body.rule))
+            return Question(body.approval, body.text, _choices(body.rule), body.attachments)
         case Reply() | Notice():
             return Statement(body.text, body.footer, body.attachments)
         case Failed():

@@ -64,6 +64,7 @@ from duoduo.tools.web import Web
 from duoduo.tools.workbenches import Workbenches
 
 if TYPE_CHECKING:
+    from duoduo.computer.service import Computer
     from duoduo.tools.fetch import Fetcher
 
 
@@ -116,6 +117,7 @@ class Core:
         self.accounts = Accounts(store)
         self.file_inbox = FileInbox(home.var / "inbox", store.door)
         self.routines = Routines(store, self.assistants.mail)
+        self._computer: Computer | None = None
 
         memory_pages = self.memory.memory_pages
         rules = PermissionRules(memory_pages, self.skills)
@@ -140,6 +142,14 @@ class Core:
         self.drift.start()
         self.conversations.start()
         self.scheduler.start()
+
+    def computer(self) -> "Computer":
+        """Its code is loaded at the first use."""
+        from duoduo.computer.service import Computer
+
+        if self._computer is None:
+            self._computer = Computer(self.store)
+        return self._computer
 
     def submit(self, incoming: Incoming) -> Event:
         """Take a message for a conversation."""
@@ -199,6 +209,8 @@ class Core:
     async def close(self) -> None:
         await self.scheduler.stop()
         await self.conversations.stop()
+        if self._computer:
+            await self._computer.close()
         await self.benches.close()
         await self.memory.recall.close()
         await self.mcp.close()

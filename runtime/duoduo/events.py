@@ -72,6 +72,7 @@ class Facts(Part, frozen=True):
     recalls: tuple[str, ...] = ()  # Lines of memory that were shown.
     sender: str = ""  # The file or page that the text came from.
     attachment: Attachment | None = None  # A file that goes with the reply.
+    fleeting: bool = False  # It shows a page or a window as it was, so it soon leaves the prompt.
 
 
 class TurnUsage(Part, frozen=True):
@@ -379,6 +380,7 @@ class Withheld(Bookkeeping, frozen=True):
     events: tuple[int, ...] = ()  # Their words.
     pictures: tuple[str, ...] = ()  # By file.
     reasoning: tuple[int, ...] = ()  # The opaque data of these events.
+    outdated: tuple[int, ...] = ()  # Fleeting results, of which only the first line stays.
 
 
 class Compacted(Payload, frozen=True):
@@ -424,6 +426,7 @@ class ApprovalRequested(Payload, frozen=True):
     rule: str  # What "always allow" would grant. Empty for a step that always asks.
     call: WaitingCall | None = None
     action: Action | None = None
+    attachments: tuple[Attachment, ...] = ()  # A picture of what the step would act on.
 
     def to_json(self) -> Json:
         payload = super().to_json()

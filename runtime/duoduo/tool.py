@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,6 +41,7 @@ class Ask:
     summary: str  # The exact command, address or diff.
     rule: str = ""  # What "always allow" would grant. Empty for a step that always asks.
     needs: tuple[str, ...] = ()  # The hosts or tools that an advance grant must name to cover it.
+    picture: Image | None = field(default=None, compare=False)  # It marks what the step acts on.
 
 
 def all_of(summary: str, reasons: Sequence[Ask | None]) -> Ask | None:
@@ -69,10 +70,16 @@ class Outcome:
         return [Text(self.text), *self.images]
 
 
+async def _nobody_to_ask(ask: Ask) -> None:
+    raise Refusal("not_approved", "There is nobody to ask here.")
+
+
 @dataclass(frozen=True)
 class Call:
     arguments: Arguments
     approved: bool = False  # The owner saw this very call and allowed it.
+    # For a question that only comes up while the call runs. Anything but a yes is a Refusal.
+    confirm: Callable[[Ask], Awaitable[None]] = _nobody_to_ask
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]

@@ -68,6 +68,8 @@ class Sender:
         texts = _cut(origin + asked.text)
         self._remember(asked.approval, texts[-1])
         parts: list[Part] = []
+        if receiver == place:  # A picture of the owner's screen is not for a group.
+            parts.extend(partial(self._file, place, picture) for picture in asked.attachments)
         for number, text in enumerate(texts, 1):
             elements = [cards.literal(text)]
             if number == len(texts):

@@ -51,7 +51,8 @@ class Sender:
 
     def _question(self, question: chat.Question) -> list[Part]:
         *first, last = plain(question.text)
-        sends: list[Part] = [partial(self._text, piece) for piece in first]
+        sends: list[Part] = [partial(self._file, picture) for picture in question.attachments]
+        sends.extend(partial(self._text, piece) for piece in first)
         sends.append(partial(self._text, last, _buttons(question)))
         return sends
 

@@ -126,6 +126,8 @@ def _show_aside(conversation: Conversation, event: ReceivedEvent) -> None:
 
 def _approve(conversation: Conversation, request: ReceivedEvent) -> None:
     _say(f"Approval needed: {request['payload']['text']}")
+    for path in conversation.attachments(request):
+        _say(f"Picture: {path}")
     turn_waits = request["payload"].get("call") is not None
     if not (sys.stdin.isatty() and turn_waits):
         _say(f"Answer with `duoduo approvals allow {request['id']}` or `deny`.")

@@ -203,6 +203,8 @@ class Terminal:
             self._retrying = ""
         if is_a(event, ApprovalRequested):
             self._print(display.approval(event))
+            for path in self._conversation.attachments(event.to_json()):
+                self._print(display.note(f"Picture: {path}"))
             self._asked = event
         match event.body:
             case Retrying(text=cause):

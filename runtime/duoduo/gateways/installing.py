@@ -24,7 +24,11 @@ def requirements(distribution: str, extra: str) -> list[str]:
 
 
 def install(entry: RegisteredChannel, progress: Callable[[str], None]) -> list[str]:
-    needed = requirements(entry.distribution, entry.channel.extra or entry.kind)
+    return install_extra(entry.distribution, entry.channel.extra or entry.kind, progress)
+
+
+def install_extra(distribution: str, extra: str, progress: Callable[[str], None]) -> list[str]:
+    needed = requirements(distribution, extra)
     if not needed:
         return []
     names = [each.partition(";")[0].strip() for each in needed]
@@ -32,6 +36,6 @@ def install(entry: RegisteredChannel, progress: Callable[[str], None]) -> list[s
     command = [*installer.command(), *needed]
     done = subprocess.run(command, cwd="/", input="", capture_output=True, text=True)
     if done.returncode:
-        cause = f"The installer failed, and a running channel is unaffected:\n{done.stderr}"
+        cause = f"The installer failed, and what is running is unaffected:\n{done.stderr}"
         raise Failure("install_failed", cause)
     return names

@@ -1,6 +1,7 @@
 """Passing on what a job says to the conversation that it works for, and keeping its status."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from duoduo.backends.backend import OUTAGES
 from duoduo.events import (
@@ -100,7 +101,14 @@ class Results:
             case _:
                 return
         if notice.text:
-            self._store.door.notice(self.person(to), notice, once=_once(event))
+            pictures = self._pictures(event)
+            self._store.door.notice(self.person(to), notice, once=_once(event), attach=pictures)
+
+    def _pictures(self, event: Event) -> list[tuple[str, Path]]:
+        if not is_a(event, ApprovalRequested):
+            return []
+        folder = self._store.door.files(event.session_key)
+        return [(each.name, folder / each.file) for each in event.body.attachments]
 
     def _cause(self, event: Event) -> tuple[str, str]:
         """From what started the run that an event answers: its destination, and how late it is."""

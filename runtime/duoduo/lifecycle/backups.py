@@ -113,7 +113,7 @@ def _scratch(folder: Path) -> "tempfile.TemporaryDirectory[str]":
 def _left_out(home: Home, secrets: bool) -> set[Path]:
     """Exact places only. A name alone says nothing of what a file is."""
     logs = [home.log, *(log_of(home, kind) for kind in channel.registered())]
-    passing = ("cache", "checkpoints", "shell", "chat-history", "daemon.err")
+    passing = ("cache", "checkpoints", "shell", "computer", "chat-history", "daemon.err")
     left_out = {home.var / name for name in passing}
     left_out.update(logs, [log.with_name(f"{log.name}.1") for log in logs], [log_path(home)])
     if not secrets:

@@ -25,6 +25,7 @@ _MODEL = "Model connection"
 _AREAS = {
     r"memory|started .*": _WHO,
     r"before_acting|folders|always|workspace|approval\..*|caps\..*": "Tools and permissions",
+    r"computer\..*": "Tools and permissions",
     r"(search|github|mcp)\..*|ALADUO_(SEARCH|GITHUB|MCP)_.*": "Connected services",
     r"runtime|\w+\.(local_)?model|profile\..*|ALADUO_CREDENTIAL_.*": _MODEL,
     r"ALADUO_(JUDGE_)?(BASE_URL|API_KEY|MODEL)": _MODEL,

@@ -13,7 +13,9 @@ def _show(requests: list[dict[str, Any]]) -> str:
 
 def _entry(request: dict[str, Any]) -> str:
     until = local_minute(request["expires"])
-    return f"{request['id']} in {request['session_key']}, until {until}\n{request['summary']}"
+    rows = [f"{request['id']} in {request['session_key']}, until {until}", request["summary"]]
+    rows += [f"Picture: {path}" for path in request["paths"]]
+    return "\n".join(rows)
 
 
 @operation("approvals list", show=_show)
@@ -21,7 +23,12 @@ def list_approvals(context: Context) -> list[dict[str, Any]]:
     """Show each waiting step exactly as it would run."""
     from duoduo.tools.approvals import describe
 
-    return [describe(request) for request in context.core.approvals.pending()]
+    listed = []
+    for request in context.core.approvals.pending():
+        folder = context.core.store.door.files(request.session_key)
+        paths = [str(folder / each.file) for each in request.body.attachments]
+        listed.append({**describe(request), "paths": paths})
+    return listed
 
 
 @operation("approvals allow")
@@ -29,7 +36,9 @@ def allow(
     context: Context,
     id: str,
     *,
-    always: Annotated[bool, Option("Also allow such steps in that folder from now on.")] = False,
+    always: Annotated[
+        bool, Option("Allow such steps in that folder, site or app for good.")
+    ] = False,
 ) -> dict[str, Any]:
     """Allow a waiting step once."""
     return {

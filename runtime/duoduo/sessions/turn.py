@@ -1,8 +1,9 @@
 """One turn, for a conversation, a job or a partition: its limits, tool calls and records."""
 
 import dataclasses
+import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from duoduo.backends.backend import Outage, Setup, Usage
@@ -34,7 +35,7 @@ from duoduo.sessions.spending import Spending
 from duoduo.store import attachments, keys
 from duoduo.store.secrets import MIN_LENGTH
 from duoduo.store.store import Store
-from duoduo.tool import Call, Outcome, Tool
+from duoduo.tool import Ask, Call, Outcome, Tool
 from duoduo.tools.approvals import Approvals
 
 log = logging.getLogger(__name__)
@@ -129,6 +130,7 @@ class Turn:
                 report.append(
                     f"{call.name} was waiting for approval and has now returned: {returned}"
                 )
+        self._runner.approvals.cancel(self.session)  # Nothing waits for what is still open.
         return " ".join(report)
 
     def step(self, counts: bool = True) -> None:
@@ -217,7 +219,7 @@ class Turn:
             self.record(use)  # Once this is stored, no restart runs the call again.
             started = True
             self.tool = name
-            outcome = await tool.run(call)
+            outcome = await tool.run(dataclasses.replace(call, confirm=self._confirmer(use)))
         except (Failure, OSError) as error:
             outcome = _as_outcome(error)
         except Exception as error:
@@ -253,23 +255,39 @@ class Turn:
         return tools[name]
 
     async def _approve(self, tool: Tool, call: Call, use: ToolUse) -> Call:
-        approvals = self._runner.approvals
         ask = await tool.asks(call)
-        if ask is None or approvals.is_granted(ask, self.setup.permissions):
+        if ask is None or self._is_granted(ask):
             return call
-        name = f"{self.history.live()[0].id} {use.call_id}"
-        waiting = WaitingCall(use.call_id, use.name, use.arguments)
-        request = approvals.request(self.setup.permissions, ask, name, waiting)
-        if request not in self.history.live():
-            self.history.add(request)
-        self.tool = f"{tool.name} (waiting for approval)"
-        decision = await self._decision_on(request)
-        if decision != Decision.ALLOWED:
-            raise Refusal("not_approved", approvals.why_not(request))
+        await self._ask_owner(ask, use, use.call_id)
         if await tool.asks(call) not in (ask, None):
             cause = "The target changed while the owner was deciding, so nothing was done."
             raise Refusal("not_approved", cause)
         return Call(call.arguments, approved=True)
+
+    def _confirmer(self, use: ToolUse) -> Callable[[Ask], Awaitable[None]]:
+        """How a running call asks. Each question is a new one, even in the same words."""
+        numbers = itertools.count(1)
+
+        async def confirm(ask: Ask) -> None:
+            if not self._is_granted(ask):
+                await self._ask_owner(ask, use, f"{use.call_id} {next(numbers)}")
+                self.tool = use.name
+
+        return confirm
+
+    def _is_granted(self, ask: Ask) -> bool:
+        return self._runner.approvals.is_granted(ask, self.setup.permissions)
+
+    async def _ask_owner(self, ask: Ask, use: ToolUse, question: str) -> None:
+        approvals = self._runner.approvals
+        name = f"{self.history.live()[0].id} {question}"
+        waiting = WaitingCall(use.call_id, use.name, use.arguments)
+        request = approvals.request(self.setup.permissions, ask, name, waiting)
+        if request not in self.history.live():
+            self.history.add(request)
+        self.tool = f"{use.name} (waiting for approval)"
+        if await self._decision_on(request) != Decision.ALLOWED:
+            raise Refusal("not_approved", approvals.why_not(request))
 
     async def _decision_on(self, request: Event[ApprovalRequested]) -> Decision:
         """The owner's time to think is not the turn's."""

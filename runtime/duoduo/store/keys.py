@@ -116,6 +116,8 @@ APPROVAL_MINUTES: Key[float] = Key("approval.minutes", Amount, 60)
 TURN_STEPS = Key("turn.steps", Count, 40)
 TURN_SECONDS = Key("turn.seconds", Count, 1800)
 SHELL_SECONDS = Key("shell.seconds", Count, 120)
+COMPUTER = Key("computer.enabled", bool, False)
+COMPUTER_BROWSER: Key[str | None] = Key("computer.browser", str, None)
 
 JOB_MAX_ACTIVE = Key("job.max_active", Count, 10)
 JOB_MAX_TOTAL = Key("job.max_total", Count, 50)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from duoduo.events import (
+    ApprovalRequested,
     Attachment,
     Compacted,
     Event,
@@ -103,7 +104,7 @@ class Redaction:
 def files_of(event: Event) -> Sequence[Attachment]:
     body = event.body
     match body:
-        case Message() | Reply() | Notice():
+        case Message() | Reply() | Notice() | ApprovalRequested():
             return body.attachments
         case ToolResult():
             return [*body.images, body.whole] if body.whole else body.images

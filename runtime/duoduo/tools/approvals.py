@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from msgspec import structs
+from msgspec import structs, to_builtins
 
 from duoduo.events import (
     Action,
@@ -19,8 +19,9 @@ from duoduo.events import (
     is_a,
     seq_of,
 )
+from duoduo.model_message import Image
 from duoduo.refusal import Failure, Refusal
-from duoduo.store import keys
+from duoduo.store import attachments, keys
 from duoduo.store.mailboxes import dedup_key
 from duoduo.store.projections import marks
 from duoduo.store.spine import Place
@@ -55,7 +56,8 @@ class Approvals:
     def request(self, permissions: Permissions, ask: Ask, name: str, call: WaitingCall) -> Request:
         """Ask about a tool call. Asking again under the same name gives the same request."""
         rule = ask.rule if permissions.trusted else ""
-        return self._ask(permissions.session, ask.summary, name, rule=rule, call=call)
+        session = permissions.session
+        return self._ask(session, ask.summary, name, rule=rule, call=call, picture=ask.picture)
 
     def propose(self, session: str, summary: str, action: Action, name: str = "") -> Request:
         """Ask about a change that no turn waits for. It is carried out once it is allowed."""
@@ -162,6 +164,7 @@ class Approvals:
         rule: str = "",
         call: WaitingCall | None = None,
         action: Action | None = None,
+        picture: Image | None = None,
     ) -> Request:
         minutes = self._store.settings(session)[keys.APPROVAL_MINUTES]
         expires = self._store.clock.now() + timedelta(minutes=minutes)
@@ -173,6 +176,9 @@ class Approvals:
             if is_a(first, ApprovalRequested):
                 return first
             request = structs.replace(request, keys=(key,))
+        if picture:
+            stored = attachments.store_image(self._store.door.files(session), picture)
+            request = structs.replace(request, attachments=(stored,))
         return self._store.door.record(session, request)
 
     def _answer(self, request: Request, decision: Decision, source: str, reason: str = "") -> None:
@@ -220,4 +226,5 @@ def describe(request: Request) -> Json:
         "summary": body.text,
         "expires": body.expires,
         "always": body.rule or None,
+        "attachments": to_builtins(list(body.attachments)),
     }

@@ -16,3 +16,12 @@ def links_in(text: str) -> list[str]:
 
 def typed_links(text: str) -> list[str]:
     return [*links_in(text), *(f"http://{bare}" for bare in _BARE_LOCAL.findall(text))]
+
+
+def with_scheme(address: str) -> str:
+    """A whole address for one such as `example.com` or `localhost:3000`."""
+    address = address.strip()
+    if _BARE_LOCAL.match(address):
+        return f"http://{address}"
+    has_scheme = re.match(r"[a-z][a-z\d+.-]*:(?!\d)", address, re.IGNORECASE)
+    return address if has_scheme else f"https://{address}"
