@@ -58,6 +58,8 @@ async def test_an_open_page_gets_nothing_more_after_a_new_token(duo, http):
     "header",
     [
         {"Host": "evil.example"},
+        {"Host": "localhost.evil.example:1", "Origin": "http://localhost.evil.example:1"},
+        {"Host": "localhost:1", "Origin": "http://localhost:2"},
         {"Origin": "http://evil.example"},
         {"Origin": "http://127.0.0.1:1"},
         {"Origin": "null"},
@@ -69,6 +71,21 @@ async def test_a_foreign_host_or_origin_is_refused_even_with_the_token(duo, http
     )
     assert response.status_code == 403
     assert not duo.events()
+
+
+@pytest.mark.parametrize("host", ["localhost:1", "127.0.0.1:40000", "[::1]:8"])
+async def test_a_forward_from_another_loopback_port_is_let_in(duo, http, host):
+    forwarded = {"Host": host, "Origin": f"http://{host}"}
+    response = await http.get("/", params={"token": sign_in.token(duo.home)}, headers=forwarded)
+    assert response.status_code == 200
+    assert response.headers["set-cookie"].startswith(f"duoduo-{host.rpartition(':')[2]}=")
+
+
+def test_the_address_can_name_a_conversation_or_a_view(cli):
+    assert cli("web", "--print-url", "--view", "Settings").stdout.endswith("#settings\n")
+    address = cli("web", "--print-url", "--session", "desktop:a&b").stdout
+    assert address.endswith("#chat?session=desktop%3Aa%26b\n")
+    assert "bad_value" in cli("web", "--print-url", "--view", "nowhere", status=2).stderr
 
 
 async def test_a_session_cannot_get_the_token(duo, model):

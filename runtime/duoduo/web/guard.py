@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Callable
 
 from starlette.datastructures import MutableHeaders
@@ -23,6 +24,8 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 COOKIE_SECONDS = 365 * 86_400
+# Any port will do, since a forward over SSH may arrive on another than the daemon's own.
+_LOOPBACK = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::(?P<port>[0-9]{1,5}))?")
 
 
 class SignedOut(Exception):
@@ -68,15 +71,16 @@ class _Visit:
     def __init__(self, request: Request, token: str) -> None:
         self.token = token
         self._request = request
-        self._port = request.scope["server"][1]
-        self._cookie = f"duoduo-{self._port}"
+        self._host = request.headers.get("host", "")
+        self._loopback = _LOOPBACK.fullmatch(self._host)
+        port = self._loopback["port"] if self._loopback else None
+        self._cookie = f"duoduo-{port or 80}"
         self._frame_pass = hashlib.sha256(f"frame {token}".encode()).hexdigest()
 
     def is_at_own_address(self) -> bool:
-        host = self._request.headers.get("host", "")
-        origin = self._request.headers.get("origin", f"http://{host}")
-        own_hosts = (f"127.0.0.1:{self._port}", f"localhost:{self._port}")
-        return host in own_hosts and origin == f"http://{host}"
+        own_origin = f"http://{self._host}"
+        origin = self._request.headers.get("origin", own_origin)
+        return self._loopback is not None and origin == own_origin
 
     def is_let_in(self) -> bool:
         if _same(self._request.headers.get("authorization", ""), f"Bearer {self.token}"):
