@@ -127,6 +127,10 @@ class Tether:
         }
         return urlencode(asked | {"resource": f"{self.origin}/mcp"} | changes)
 
+    async def begin(self, query, name, scopes=("context:read",)):
+        choices = {"query": query, "name": name, "scopes": scopes}
+        return await self.http.post("/authorize/begin", json=choices)
+
     async def assertion(self, query, name="helper", scopes=None, **how):
         scopes = (
             scopes
@@ -134,10 +138,7 @@ class Tether:
                 "scopes_supported"
             ]
         )
-        begun = await self.http.post(
-            "/authorize/begin", json={"query": query, "name": name, "scopes": scopes}
-        )
-        challenge = begun.json()["challenge"]
+        challenge = (await self.begin(query, name, scopes)).json()["challenge"]
         return {"challenge": challenge, "credential": self.passkey.get(challenge, **how)}
 
     async def approve(self, query, *choices, **how):

@@ -79,13 +79,13 @@ async def test_from_enrolment_to_a_claim_in_a_terminal_session(fresh, duo, model
         await expect(page.locator("dd strong").first).to_have_text("<b>Desk</b> helper")
         await page.get_by_label("Name this connection").fill("owner")
         await expect(page.locator("input:checked")).to_have_count(1)
-        for label in ("dossiers", "for mail", "receive mail", "Record what"):
+        for label in ("dossiers", "receive mail", "Record what"):
             await page.get_by_label(label).check()
-        await page.get_by_role("button").click()
+        await page.get_by_role("button", name="Approve").click()
         await expect(page.get_by_role("status")).to_contain_text("not owner or duoduo")
         await page.screenshot(path=tmp_path / "authorize.png", full_page=True)
         await page.get_by_label("Name this connection").fill("Desk")
-        await page.get_by_role("button").click()
+        await page.get_by_role("button", name="Approve").click()
         await page.wait_for_url(f"{back}?*")
 
     async def answer():

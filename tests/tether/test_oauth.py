@@ -92,7 +92,7 @@ async def test_only_a_fresh_verified_assertion_and_the_right_exchange_give_a_tok
 
     stranger = tether.query((await tether.register("Other")).json()["client_id"])
     for name, code in [("my-helper", "name_taken"), ("Owner", "bad_name"), ("../x", "bad_name")]:
-        assert error(await tether.approve(stranger, name)) == (400, code)
+        assert error(await tether.begin(stranger, name)) == (400, code)
     again = (await tether.exchange(client, await tether.code(client, "my-helper"))).json()[
         "access_token"
     ]

@@ -17,13 +17,14 @@ from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Respon
 from starlette.routing import Route
 from webauthn.helpers import bytes_to_base64url
 
+from duoduo.channel import MAIL_SCOPES
 from duoduo.refusal import Refusal
 from duoduo_channels.link import Link
 from duoduo_channels.tether import clients
 from duoduo_channels.tether.address import Address
 from duoduo_channels.tether.passkeys import NONE_YET, Passkeys
 from duoduo_channels.tether.tickets import Rate, Tickets, digest
-from duoduo_channels.tether.tools import SCOPES
+from duoduo_channels.tether.tools import MAIL, SCOPES
 
 PAGES = Path(__file__).with_name("pages")
 MAX_QUERY_CHARS = 8000
@@ -43,12 +44,21 @@ class Asking(NamedTuple):
     name: str = ""
 
 
-class Choices(msgspec.Struct):
-    """What the owner chose on the page, and the request that the page was made from."""
+class Asked(msgspec.Struct):
+    query: str  # The request that the page was made from.
 
-    query: str
+
+class Named(Asked):
     name: str
+
+
+class Choices(Named):
     scopes: list[object]
+
+
+class FreeName(msgspec.Struct):
+    name: str  # As it will be stored.
+    replaces: bool  # The same client is connected under it now.
 
 
 class Signed(msgspec.Struct):
@@ -70,6 +80,7 @@ class OAuth:
         self._address = Address.of(link.host)
         self._passkeys = passkeys
         self._registrations = Rate(60)
+        self._name_checks = Rate(100)
         self._enrolments = Tickets[str](_stale)
         self._challenges = Tickets[Asking](_stale)
         self._codes = Tickets[Asking](_stale_code)
@@ -86,6 +97,7 @@ class OAuth:
 
     def _pages(self) -> list[Route]:
         return [
+            Route("/", lambda request: page("home", address=self._address.origin)),
             Route("/authorize", self.authorize),
             Route("/enroll", lambda request: page("enroll", address=self._address.origin)),
             Route("/page.js", lambda request: FileResponse(PAGES / "page.js")),
@@ -96,8 +108,11 @@ class OAuth:
         endpoints = {
             "/register": self.register,
             "/token": self.token,
+            "/authorize/name": self.check_name,
+            "/authorize/decline": self.decline,
             "/authorize/begin": self.begin_approval,
             "/authorize/finish": self.finish_approval,
+            "/enroll/check": self.check_link,
             "/enroll/begin": self.begin_enrolment,
             "/enroll/finish": self.finish_enrolment,
         }
@@ -157,9 +172,21 @@ class OAuth:
             document=clients.known(asking.client) is None,
             destination=clients.destination(asking.redirect),
             name=_suggested_name(asking.label),
-            meanings=SCOPES,
+            choices=_choices(asking.scopes),
             problem="" if self._passkeys.all() else NONE_YET,
         )
+
+    async def check_name(self, request: Request) -> Response:
+        self._name_checks.spend()
+        named = await _body(request, Named)
+        free = await self._free_name(named.name, self._asking(named.query))
+        return JSONResponse(msgspec.to_builtins(free))
+
+    async def decline(self, request: Request) -> Response:
+        """This needs no passkey, since the way back carries nothing but the refusal."""
+        asked = await _body(request, Asked)
+        way_back = self._way_back(self._asking(asked.query), error="access_denied")
+        return JSONResponse({"redirect": way_back})
 
     async def begin_approval(self, request: Request) -> Response:
         """The challenge stands for exactly this request, name and scopes."""
@@ -168,19 +195,19 @@ class OAuth:
         scopes = [scope for scope in asking.scopes if scope in chosen.scopes]
         if not scopes:
             raise Refusal("invalid_scope", "Tick at least one thing that this assistant may do.")
-        challenge = self._challenges.issue(asking._replace(scopes=scopes, name=chosen.name[:100]))
+        self._name_checks.spend()
+        free = await self._free_name(chosen.name, asking)
+        challenge = self._challenges.issue(asking._replace(scopes=scopes, name=free.name))
         return JSONResponse(self._passkeys.request_options(challenge))
 
     async def finish_approval(self, request: Request) -> Response:
         signed = await _body(request, Signed)
         asking = self._challenges.take(signed.challenge)
         self._passkeys.verify(signed.challenge, signed.credential)
-        # Only the owner gets this far, so a stranger can neither probe names nor make this
-        # machine fetch anything.
-        name = await self._link.call("external name", name=asking.name, client=asking.client)
+        await self._free_name(asking.name, asking)  # It may have been taken meanwhile.
+        # Only the owner gets this far, so a stranger cannot make this machine fetch anything.
         await self._check_document(asking)
-        code = self._codes.issue(asking._replace(name=name))
-        return JSONResponse({"redirect": self._way_back(asking, code)})
+        return JSONResponse({"redirect": self._way_back(asking, code=self._codes.issue(asking))})
 
     async def token(self, request: Request) -> Response:
         body = await request.body()
@@ -188,6 +215,11 @@ class OAuth:
         token = await self._connect(asking)
         scope = " ".join(asking.scopes)
         return JSONResponse({"access_token": token, "token_type": "Bearer", "scope": scope})
+
+    async def check_link(self, request: Request) -> Response:
+        invited = await _body(request, Invited)
+        self._passkeys.check_invitation(invited.secret)
+        return JSONResponse({})
 
     async def begin_enrolment(self, request: Request) -> Response:
         invited = await _body(request, Invited)
@@ -211,13 +243,17 @@ class OAuth:
         self._check_resource(given)
         return Asking(client_id, label, redirect, pkce, given.get("state"), _offered_scopes(given))
 
+    async def _free_name(self, name: str, asking: Asking) -> FreeName:
+        answer = await self._link.call("external name", name=name[:100], client=asking.client)
+        return msgspec.convert(answer, FreeName)
+
     async def _check_document(self, asking: Asking) -> None:
         if clients.known(asking.client) is None:
             document = await self._link.call("external document", url=asking.client)
             clients.documented(asking.client, document).check(asking.redirect)
 
-    def _way_back(self, asking: Asking, code: str) -> str:
-        answer = {"code": code, "iss": self._address.origin}
+    def _way_back(self, asking: Asking, **answer: str) -> str:
+        answer["iss"] = self._address.origin
         if asking.state is not None:
             answer["state"] = asking.state
         separator = "&" if "?" in asking.redirect else "?"
@@ -287,8 +323,21 @@ def _code_challenge(given: QueryParams) -> str:
 
 def _offered_scopes(given: QueryParams) -> list[str]:
     """Clients add scopes, such as offline_access. One that names none of ours is offered all."""
-    named = given.get("scope", "").split()
+    named = set(given.get("scope", "").split())
+    if not named.isdisjoint(MAIL_SCOPES):
+        named.update(MAIL_SCOPES)
     return [scope for scope in SCOPES if scope in named] or [*SCOPES]
+
+
+def _choices(offered: list[str]) -> dict[str, str]:
+    """The boxes to tick. Neither of mail's scopes is of use alone, so one box stands for both."""
+    choices = {}
+    for scope in offered:
+        if scope == MAIL:
+            choices[" ".join(MAIL_SCOPES)] = SCOPES[scope]
+        elif scope not in MAIL_SCOPES:
+            choices[scope] = SCOPES[scope]
+    return choices
 
 
 def _is_as_approved(form: QueryParams, asking: Asking) -> bool:

@@ -64,8 +64,10 @@ def holder(context: Context, digest: str) -> Json:
 
 
 @operation("external name", hidden=True)
-def check_name(context: Context, name: str, client: str) -> str:
-    return context.core.assistants.connections.free_name(name, client)
+def check_name(context: Context, name: str, client: str) -> Json:
+    connections = context.core.assistants.connections
+    free = connections.free_name(name, client)
+    return {"name": free, "replaces": any(each.name == free for each in connections.all())}
 
 
 @operation("external document", hidden=True)
