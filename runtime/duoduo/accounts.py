@@ -10,10 +10,10 @@ from duoduo.store import account_file
 from duoduo.store.account_file import CalendarAccount, Connected, MailAccount
 from duoduo.store.store import Store
 from duoduo.tool import Permissions, Tool
-from duoduo_base import network
 
 if TYPE_CHECKING:
     from duoduo.calendars.agenda import Agenda
+    from duoduo.mail.kept import KeptConnection
     from duoduo.mail.servers import Login
 
 T = TypeVar("T")
@@ -26,6 +26,7 @@ class Accounts:
         self.store = store
         self.file = account_file.account_file(store.home)
         self.troubles: dict[str, str] = {}  # By account, until it next works.
+        self._kept: KeptConnection | None = None
 
     def connected(self) -> Connected:
         return self.file.load_or(Connected)
@@ -50,14 +51,23 @@ class Accounts:
         names = self.listed() if permissions.connected else {}
         tools = []
         if MAIL in names:
-            from duoduo.mail.mail_tool import MailTool
-
-            tools.append(MailTool(self.store, self.with_mail).tool())
+            tools.append(self._mail_tool())
         if CALENDAR in names:
             from duoduo.calendars.calendar_tool import CalendarTool
 
             tools.append(CalendarTool(self.store.clock, self.with_calendar).tool())
         return tools
+
+    async def close(self) -> None:
+        if self._kept:
+            await asyncio.to_thread(self._kept.close)
+
+    def _mail_tool(self) -> Tool:
+        from duoduo.mail.kept import KeptConnection
+        from duoduo.mail.mail_tool import MailTool
+
+        self._kept = self._kept or KeptConnection()
+        return MailTool(self.store, self.with_mail, self._kept).tool()
 
     async def with_mail(self, work: Callable[["Login"], T]) -> T:
         account = self.connected().mail
@@ -77,7 +87,7 @@ class Accounts:
     def login(self, account: MailAccount, password: str) -> "Login":
         from duoduo.mail.servers import Login
 
-        return Login(account, password, network.trust(self.store.environment.network()))
+        return Login(account, password, self.store.environment.network())
 
     def agenda(self, account: CalendarAccount, secret: str) -> "Agenda":
         from duoduo.calendars.agenda import Agenda

@@ -214,6 +214,7 @@ class Core:
         await self.benches.close()
         await self.memory.recall.close()
         await self.mcp.close()
+        await self.accounts.close()
         await self.runner.runtimes.close()
         self.store.close()
 

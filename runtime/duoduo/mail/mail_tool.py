@@ -10,7 +10,8 @@ from duoduo.decoding import decode
 from duoduo.documents import reader
 from duoduo.documents.document import Document, Kind, Options, Page
 from duoduo.events import Facts
-from duoduo.mail import folders, headers, query, reading, servers, writing
+from duoduo.mail import folders, headers, query, reading, writing
+from duoduo.mail.kept import KeptConnection
 from duoduo.mail.servers import Login
 from duoduo.mail.writing import Letter, Wanted
 from duoduo.refusal import Refusal
@@ -40,7 +41,8 @@ class _Attempts(State):
 
 
 class MailTool:
-    def __init__(self, store: Store, with_mail: WithMail) -> None:
+    def __init__(self, store: Store, with_mail: WithMail, kept: KeptConnection) -> None:
+        self._kept = kept
         self._store = store
         self._with_mail = with_mail
         self._attempts = StateFile(store.home.var / "mail-attempts.json", _Attempts)
@@ -98,11 +100,7 @@ class MailTool:
         return Outcome(text, facts=_FROM_MAIL)
 
     async def _on_server(self, work: Callable[[IMAPClient], T]) -> T:
-        def signed_in(login: Login) -> T:
-            with servers.imap(login) as client:
-                return work(client)
-
-        return await self._with_mail(signed_in)
+        return await self._with_mail(lambda login: self._kept.use(login, work))
 
     async def _read(self, call: Call) -> Outcome:
         opened = await self._on_server(

@@ -2,7 +2,7 @@
 
 import smtplib
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -10,6 +10,7 @@ from imapclient import IMAPClient, exceptions
 
 from duoduo.refusal import Failure, Refusal
 from duoduo.store.account_file import MailAccount, Server
+from duoduo_base import network
 
 CONNECT_SECONDS = 20
 ANSWER_SECONDS = 120
@@ -19,13 +20,27 @@ ANSWER_SECONDS = 120
 class Login:
     account: MailAccount
     password: str = field(repr=False)
-    trust: ssl.SSLContext
+    network: Mapping[str, str] = field(repr=False)  # The proxy and certificate settings.
+
+    @property
+    def trust(self) -> ssl.SSLContext:
+        return network.trust(self.network)
 
 
 @contextmanager
 def imap(login: Login) -> Iterator[IMAPClient]:
+    client = open_imap(login)
+    try:
+        with explained(login.account.imap):
+            yield client
+    finally:
+        hang_up(client)
+
+
+def open_imap(login: Login) -> IMAPClient:
+    """A connection that is signed in."""
     server = login.account.imap
-    with _explained(server):
+    with explained(server):
         client = IMAPClient(
             server.host,
             server.port,
@@ -35,16 +50,21 @@ def imap(login: Login) -> Iterator[IMAPClient]:
         )
         try:
             _sign_in(client, login)
-            yield client
-        finally:
-            with suppress(OSError):
-                client.shutdown()
+        except BaseException:
+            hang_up(client)
+            raise
+    return client
+
+
+def hang_up(client: IMAPClient) -> None:
+    with suppress(OSError):
+        client.shutdown()
 
 
 @contextmanager
 def smtp(login: Login) -> Iterator[smtplib.SMTP]:
     server = login.account.smtp
-    with _explained(server), closing(_open_smtp(server, login.trust)) as client:
+    with explained(server), closing(_open_smtp(server, login.trust)) as client:
         if server.starttls:
             client.starttls(context=login.trust)
         try:
@@ -95,7 +115,7 @@ def _open_smtp(server: Server, trust: ssl.SSLContext) -> smtplib.SMTP:
 
 
 @contextmanager
-def _explained(server: Server) -> Iterator[None]:
+def explained(server: Server) -> Iterator[None]:
     where = f"The mail server {server.host}:{server.port}"
     try:
         yield
