@@ -14,6 +14,7 @@ from duoduo import events
 from duoduo.channel import Host
 from duoduo.client import Client, DaemonDown
 from duoduo.refusal import Failure, Refusal
+from pathlib import Path
 
 log = logging.getLogger(__name__)
 File = tuple[str, bytes]  # A name, and the content.
@@ -31,14 +32,16 @@ class Event(dict[str, Any]):
 class Link:
     """It keeps no connection between requests, so there is nothing to close."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, socket: Path | None = None) -> None:
+        """`socket` is for a window, whose daemon may be on another machine."""
         self.host = host
+        self._socket = socket or host.socket
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
-        transport = httpx2.AsyncHTTPTransport(uds=str(host.socket), limits=limits, trust_env=False)
+        transport = httpx2.AsyncHTTPTransport(uds=str(self._socket), limits=limits, trust_env=False)
         self._http = httpx2.AsyncClient(transport=transport, base_url="http://duoduo", timeout=None)
 
     def is_up(self) -> bool:
-        return Client(self.host.socket).is_up()
+        return Client(self._socket).is_up()
 
     async def send(
         self, session: str, text: str, *, files: Sequence[File] = (), **fields: Any

@@ -138,6 +138,10 @@ class Channel:
     protocol: int = 1
     secrets: Sequence[str] = ()  # Variables to mask although their names do not say so.
     secret_files: Sequence[str] = ()  # In its folder. A backup holds them only with `--secrets`.
+    # A module to run on the owner's screen, in place of `serve`. It outlives the daemon. Like the
+    # owner, its socket follows every conversation and may decide any approval.
+    window: str = ""
+    stays_here: bool = False  # Its commands are this machine's, even while a remote is in use.
 
     @property
     def prefixes(self) -> tuple[str, ...]:
@@ -222,3 +226,7 @@ def find(kind: str) -> RegisteredChannel:
 
 def socket_of(home: Home, kind: str) -> Path:
     return home.sockets / f"c-{kind}.sock"
+
+
+def log_of(home: Home, kind: str) -> Path:
+    return home.var / "channels" / f"{kind}.log"

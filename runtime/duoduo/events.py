@@ -352,6 +352,7 @@ class Notice(Payload, frozen=True):
     footer: str = ""
     saved_from: str = ""  # The message whose request to remember this reports on.
     job: str = ""  # The job whose result this is.
+    reminder: bool = False  # That job is a reminder, so it can be snoozed.
     approval: str = ""  # A job's request for approval, which this passes on.
     rule: str = ""  # What always allowing that request would grant.
     mail: str = ""  # For mail to an assistant: who sent it.

@@ -45,4 +45,5 @@ channel = Channel(
     commands={"stdio": Command(stdio)},
     started=started,
     doctor=doctor,
+    stays_here=True,
 )

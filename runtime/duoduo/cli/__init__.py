@@ -11,9 +11,12 @@ from duoduo.home import Home
 from duoduo.operations import dispatch, registry
 from duoduo.operations.registry import Operation, Parameter
 from duoduo.refusal import Failure, explained
+from duoduo.remote import machine
 
 _HELP = "duoduo, a standing personal agent. Alone it opens a chat. It answers a question in quotes."
 _CHAT_OPTIONS = ("-m", "--message", "--session", "--workspace", "--attach")
+# These are about this machine, even while the daemon in use is another's.
+_OWN_COMMANDS = ("chat", "web", "remote", "service", "upgrade", "restore", "uninstall")
 _GUESSED_COMMANDS = ("help", "version", "status", "start", "stop", "restart", "config", "logs")
 
 
@@ -96,14 +99,39 @@ def root() -> click.Group:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    arguments = _with_command(sys.argv[1:])
     try:
         with explained():
-            root().main(_with_command(sys.argv[1:]), prog_name="duoduo")
+            _run_remotely(arguments)
+            root().main(arguments, prog_name="duoduo")
     except Failure as failure:
         print(dispatch.printable(str(failure)), file=sys.stderr)
         sys.exit(failure.exit_status)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os._exit(0)
+
+
+def _run_remotely(arguments: list[str]) -> None:
+    """While another machine's daemon is in use, most commands run there. This then exits."""
+    if arguments[0] in _OWN_COMMANDS or arguments[:2] == ["daemon", "run"]:
+        return
+    home = Home.from_environment()
+    remote = machine.in_use(home)
+    if remote is None or _stays_here(arguments):
+        return
+    from duoduo.remote.link import Link
+
+    print(f"On {remote.name}:", file=sys.stderr)
+    sys.exit(Link(home, remote).run_in_terminal(arguments))
+
+
+def _stays_here(arguments: list[str]) -> bool:
+    from duoduo import channel
+
+    if "--help" in arguments or "-h" in arguments or arguments[0] == "--version":
+        return True
+    kinds = [kind for kind, each in channel.registered().items() if each.channel.stays_here]
+    return arguments[0] == "channel" and any(word in kinds for word in arguments[1:3])
 
 
 def _with_command(arguments: list[str]) -> list[str]:

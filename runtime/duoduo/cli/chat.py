@@ -29,8 +29,8 @@ _STANDARD_INPUT = Path("-")
 @click.option("--session", help="The session's name. By default, each folder has one of its own.")
 @click.option(
     "--workspace",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Default: this folder.",
+    type=click.Path(path_type=Path),
+    help="Default: this folder, or the other machine's workspace while a remote is in use.",
 )
 @click.option(
     "--attach",
@@ -44,22 +44,28 @@ def chat(
     """Talk to duoduo. This starts the daemon if it is not running."""
     conversation = Conversation(Home.from_environment(), session, workspace)
     try:
-        _prepare(conversation)
+        _prepare(conversation, workspace)
         if message is None and sys.stdin.isatty() and sys.stdout.isatty():
             from duoduo.cli.terminal import Terminal
 
             Terminal(conversation, list(attach)).run()
         else:
+            _say(conversation.whereabouts())
             _once(conversation, _text(message), _files(message, attach))
     except Failure as failure:
         _say(str(failure))
         sys.exit(failure.exit_status)
 
 
-def _prepare(conversation: Conversation) -> None:
+def _prepare(conversation: Conversation, workspace: Path | None) -> None:
     if "ALADUO_SOCKET" in os.environ:
         cause = "A session cannot speak as the owner. Use `duoduo session notify`."
         raise Refusal("owner_only", cause)
+    if conversation.link:
+        conversation.reach_daemon()
+        return
+    if workspace and not workspace.is_dir():
+        raise Refusal("bad_workspace", f"{workspace} is not a folder.")
     if not conversation.client.is_up():
         from duoduo.cli.first_run import choose_model
 

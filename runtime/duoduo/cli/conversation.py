@@ -7,13 +7,17 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from duoduo.client import Client, DaemonDown
 from duoduo.event_types import ANSWERS, OUTGOING
 from duoduo.home import Home
 from duoduo.operations import dispatch
 from duoduo.refusal import Refusal
+from duoduo.remote import machine
+
+if TYPE_CHECKING:
+    from duoduo.remote.link import Link
 
 # An event as JSON. The typed ones would cost `chat -m` the time it takes to import msgspec.
 ReceivedEvent = dict[str, Any]
@@ -33,23 +37,44 @@ File = Path | Piped
 
 class Conversation:
     def __init__(self, home: Home, name: str | None, workspace: Path | None) -> None:
+        """With a daemon on another machine, `workspace` is a folder there."""
         self.home = home
-        self.workspace = (workspace or Path.cwd()).resolve()
+        self.link = _link(home)
+        self.folder = Path.cwd()  # Where the files to attach are.
+        if self.link:
+            self.workspace = Path(self.link.machine.workspace) / (workspace or "")
+            self.client: Client = self.link.client
+        else:
+            self.folder = (workspace or self.folder).resolve()
+            self.workspace = self.folder
+            self.client = Client.for_home(home)
         name = name or _name_of(self.workspace)
         self.key = f"stdio:{name.removeprefix('stdio:')}"
-        self.client = Client.for_home(home)
+
+    def reach_daemon(self) -> None:
+        """Start it if it is not running."""
+        if self.link:
+            self.link.reach_daemon()
+        else:
+            dispatch.ensure_daemon(self.home)
+
+    def whereabouts(self) -> str:
+        """Empty for a daemon on this machine."""
+        if not self.link:
+            return ""
+        place = f"This chat works on {self.link.machine.name}, in {self.workspace}."
+        return f"{place} {self.link.version_warning()}".strip()
+
+    def fields(self, files: Sequence[File]) -> dict[str, Any]:
+        """What goes with a message's text."""
+        return {"workspace": str(self.workspace), "attachments": [*map(_attachment, files)]}
 
     def send(
         self, text: str, files: Sequence[File] = (), message_id: str = "", no_wait: bool = False
     ) -> str:
-        return self.client.send(
-            self.key,
-            text,
-            id=message_id or os.urandom(8).hex(),
-            workspace=str(self.workspace),
-            attachments=[_attachment(path) for path in files],
-            no_wait=no_wait,
-        )
+        message_id = message_id or os.urandom(8).hex()
+        fields = self.fields(files)
+        return self.client.send(self.key, text, id=message_id, no_wait=no_wait, **fields)
 
     def exchange(
         self, text: str, files: Sequence[File] = ()
@@ -62,7 +87,7 @@ class Conversation:
         seen: set[str] = set()
         start = {"unread": "1"}
         for _ in range(RECONNECTS):
-            dispatch.ensure_daemon(self.home)
+            self.reach_daemon()
             with (
                 suppress(DaemonDown),
                 closing(self.client.events(session=self.key, **start)) as stream,
@@ -89,8 +114,12 @@ class Conversation:
         return self.client.operate(name, arguments, lambda kind, value: None)
 
     def attachments(self, event: ReceivedEvent) -> list[Path]:
+        """Where an event's files are on this machine."""
+        names = [each["file"] for each in event["payload"].get("attachments", ())]
+        if self.link:
+            return [self.link.fetch(self.key, name) for name in names]
         folder = self.home.var / "files" / self.home.session(self.key).name
-        return [folder / each["file"] for each in event["payload"].get("attachments", ())]
+        return [folder / name for name in names]
 
     def _comes_back(self) -> bool:
         """Wait for a restart. A daemon that the owner stopped is not started behind their back."""
@@ -98,6 +127,15 @@ class Conversation:
         while not self.client.is_up() and time.monotonic() < deadline:
             time.sleep(0.1)
         return self.client.is_up()
+
+
+def _link(home: Home) -> "Link | None":
+    remote = machine.in_use(home)
+    if remote is None:
+        return None
+    from duoduo.remote.link import Link
+
+    return Link(home, remote)
 
 
 def _name_of(workspace: Path) -> str:

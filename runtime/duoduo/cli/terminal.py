@@ -39,10 +39,11 @@ from duoduo.events import (
     ToolUse,
     is_a,
 )
-from duoduo.operations import dispatch
 from duoduo.operations.dispatch import printable
 from duoduo.refusal import Failure, Refusal
 from duoduo.sessions.command_names import COMMANDS
+from duoduo.waiting import WaitingMessages
+from duoduo.wording import plural
 
 HINT = "Enter sends, Alt-Enter adds a line, Ctrl-C cancels, Ctrl-D leaves, /help lists commands."
 # A key that no other follows for this long is an answer, and not the start of a sentence.
@@ -64,13 +65,14 @@ class Terminal:
         self._away = False
         self._retrying = ""  # Why the model keeps us waiting, while it does.
         self._key_timer: asyncio.TimerHandle | None = None
-        dispatch.ensure_daemon(conversation.home)
+        self._waiting = _waiting_for(conversation)
+        conversation.reach_daemon()
         self._prompt: PromptSession[str] = PromptSession(
             self._above_input,
             multiline=True,
             key_bindings=self._key_bindings(),
             history=FileHistory(conversation.home.var / "chat-history"),
-            completer=ChatCompleter(lambda: self._conversation.workspace),
+            completer=ChatCompleter(lambda: self._conversation.folder),
             complete_while_typing=False,
             prompt_continuation="  ",
             erase_when_done=True,
@@ -83,6 +85,14 @@ class Terminal:
             while (text := self._next_input()) not in ("/quit", "/exit"):
                 if text:
                     self._take(text)
+            self._leave()
+
+    def _leave(self) -> None:
+        if not self._away:
+            self._send_waiting()
+        if self._waiting and self._waiting.count():
+            waiting = plural(self._waiting.count(), "message")
+            self._print(display.note(f"{waiting} will be sent when you next open a chat there."))
 
     def _next_input(self) -> str:
         try:
@@ -100,7 +110,8 @@ class Terminal:
         self._unanswered = set()
         self._asked = None
         self._outputs = [each.text for each in history if each.name]
-        self._print(display.note(f"duoduo · {conversation.key}\n{HINT}"))
+        heading = [f"duoduo · {conversation.key}", conversation.whereabouts(), HINT]
+        self._print(display.note("\n".join(filter(None, heading))))
         for part in display.recent(history):
             self._print(part)
         threading.Thread(target=self._listen, args=[conversation], daemon=True).start()
@@ -108,7 +119,8 @@ class Terminal:
     def _take(self, text: str) -> None:
         self._print(display.question(text))
         try:
-            dispatch.ensure_daemon(self._conversation.home)
+            if not self._waiting:
+                self._conversation.reach_daemon()
             self._obey(self._as_answer(text))
         except (Failure, ValueError) as error:
             self._print(display.note(str(error), "red"))
@@ -127,12 +139,34 @@ class Terminal:
 
     def _send(self, text: str) -> None:
         if text.split()[0].lower() in [f"/{name}" for name in COMMANDS]:
-            self._conversation.send(text)
+            self._post(text, [])
             return
         self._asked = None
         files = self._files
         self._files = []
-        self._conversation.send(text, files)
+        self._post(text, files)
+
+    def _post(self, text: str, files: list[Path]) -> None:
+        """A link may have died unnoticed, so the prompt never waits for one."""
+        conversation = self._conversation
+        if self._waiting:
+            self._waiting.add(conversation.key, text, **conversation.fields(files))
+            threading.Thread(target=self._send_waiting, daemon=True).start()
+        else:
+            conversation.send(text, files)
+
+    def _send_waiting(self) -> None:
+        while self._waiting and self._waiting.count():
+            try:
+                self._waiting.send_all(self._conversation.client)
+            except Refusal as refusal:
+                self._print(display.note(str(refusal), "red"))
+            except DaemonDown:
+                break
+            except Failure as failure:
+                self._print(display.note(str(failure), "red"))
+                break
+        self._prompt.app.invalidate()
 
     def _as_answer(self, text: str) -> str:
         """The command that a word stands for while an approval waits."""
@@ -150,7 +184,7 @@ class Terminal:
         return f"/deny {asked.id} {denial[1] or ''}" if denial else text
 
     def _attach(self, argument: str) -> None:
-        folder = self._conversation.workspace
+        folder = self._conversation.folder
         paths = [folder / Path(argument).expanduser()]
         if argument and not paths[0].is_file():
             paths = [folder / Path(name).expanduser() for name in shlex.split(argument)]
@@ -190,6 +224,7 @@ class Terminal:
     def _follow(self, conversation: Conversation) -> None:
         with closing(conversation.client.events(session=conversation.key, unread="1")) as stream:
             self._away = False
+            self._send_waiting()
             for received in stream:
                 if conversation is not self._conversation:
                     return  # The event stays unread, for when the owner comes back.
@@ -294,12 +329,21 @@ class Terminal:
 
     def _state(self) -> str:
         if self._away:
-            return "the daemon is away"
+            return self._absence()
         if self._asked:
             return "waiting for your answer"
         if self._retrying:
             return self._retrying
         return "working…" if self._unanswered else ""
+
+    def _absence(self) -> str:
+        link = self._conversation.link
+        if not link or not self._waiting:
+            return "the daemon is away"
+        text = f"reconnecting to {link.machine.name}"
+        if self._waiting.count():
+            text += f"; {plural(self._waiting.count(), 'message')} waiting to be sent"
+        return text
 
     def _render(self, renderable: RenderableType) -> str:
         with self._console.capture() as captured:
@@ -308,6 +352,13 @@ class Terminal:
 
     def _print(self, renderable: RenderableType) -> None:
         print(self._render(renderable), end="", flush=True)
+
+
+def _waiting_for(conversation: Conversation) -> WaitingMessages | None:
+    """A daemon on this machine is started when it is wanted, so nothing waits for it."""
+    if conversation.link is None:
+        return None
+    return WaitingMessages(conversation.link.machine.folder(conversation.home) / "waiting")
 
 
 def _choose(listed: list[Listed], wanted: str) -> Listed:

@@ -1,62 +1,30 @@
 """The daemon's process: its locks, its log and its signals."""
 
 import asyncio
-import json
 import logging
 import logging.handlers
 import os
 import signal
 import sys
-import time
 
 from duoduo.channel import environment_of
 from duoduo.clock import Clock
 from duoduo.daemon.reactor import Daemon
+from duoduo.detached import Starter
 from duoduo.events import Event, Message, is_a
 from duoduo.home import Home
 from duoduo.refusal import Failure, Refusal
-from duoduo.store import files
-from duoduo.store.locks import lock
+from duoduo.store import files, locks
 from duoduo.store.secrets import MaskedFormatter
 from duoduo_base import atomic
-
-
-class _Starter:
-    """Whoever started the daemon: a command that waits on a pipe, or else a terminal."""
-
-    def __init__(self, descriptor: str) -> None:
-        self._pipe = int(descriptor) if descriptor else None
-        self.is_terminal = self._pipe is None
-        if self._pipe is not None:
-            os.set_inheritable(self._pipe, False)
-
-    def ready(self) -> None:
-        self._tell({"pid": os.getpid()})
-
-    def failed(self, failure: Failure) -> None:
-        if self._pipe is None:
-            print(failure, file=sys.stderr)
-        self._tell({"error": failure.to_json()})
-
-    def _tell(self, report: dict[str, object]) -> None:
-        if self._pipe is not None:
-            with open(self._pipe, "w") as pipe:
-                print(json.dumps(report), file=pipe)
-            self._pipe = None
 
 
 def claim(home: Home) -> None:
     """Become the home's one daemon. The locks end with the process, however it ends."""
     path = home.run / "daemon.lock"
-    held = lock(path)
-    if held is None:
-        time.sleep(0.05)  # `daemon stop` holds the lock for an instant while it looks.
-        held = lock(path)
-    if held is None:
+    if not locks.claim(path):
         raise Refusal("daemon_running", f"Process {files.read(path)} already serves {home.root}.")
-    os.ftruncate(held, 0)
-    os.write(held, str(os.getpid()).encode())
-    lock(home.run / "writer.lock", wait=True)
+    locks.lock(home.run / "writer.lock", wait=True)
 
 
 def configure_log(home: Home, foreground: bool) -> None:
@@ -72,7 +40,7 @@ def configure_log(home: Home, foreground: bool) -> None:
     logging.getLogger("duoduo").setLevel(logging.INFO)
 
 
-async def serve(home: Home, starter: _Starter) -> None:
+async def serve(home: Home, starter: Starter) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -93,7 +61,7 @@ async def serve(home: Home, starter: _Starter) -> None:
 
 def main() -> None:
     home = Home.from_environment()
-    starter = _Starter(os.environ.pop("ALADUO_READY_FD", ""))
+    starter = Starter()
     try:
         claim(home)
         configure_log(home, foreground=starter.is_terminal)

@@ -146,7 +146,8 @@ class Api:
         if query.get("after"):
             after = self._store.spine.require(query["after"]).seq
         unread = query.get("unread") in ("1", "true")
-        return Feed(self._core, session, caller.name, after, unread=unread)
+        kind = "" if caller.sees_all else caller.name
+        return Feed(self._core, session, kind, after, unread=unread)
 
     async def acknowledge(self, request: Request) -> Response:
         posted = await _read(request, PostedAcknowledgement)
@@ -161,7 +162,8 @@ class Api:
 
     async def attachment(self, request: Request) -> Response:
         session = request.query_params.get("session", "")
-        self._within(request, session)
+        if not request.state.caller.sees_all:
+            self._within(request, session)
         path = _file_in(self._store.door.files(session), request.query_params.get("file", ""))
         return FileResponse(path, filename=path.name, media_type="application/octet-stream")
 

@@ -43,11 +43,13 @@ class Sockets:
             yield path
 
     def for_channel(self, registered: RegisteredChannel) -> AbstractAsyncContextManager[Path]:
-        """Whatever it declares, a channel never speaks as the kernel or decides by an operation."""
+        """No channel speaks as the kernel, and only a window decides by an operation."""
         declared = registered.channel
+        is_window = bool(declared.window)
         origins = tuple(each for each in declared.origins if each in _CHANNEL_ORIGINS)
-        operations = [name for name in declared.operations if name not in _OWNERS_ALONE]
-        caller = Caller("channel", registered.kind, None, origins, (*HOST_OPERATIONS, *operations))
+        allowed = [name for name in declared.operations if is_window or name not in _OWNERS_ALONE]
+        operations = (*HOST_OPERATIONS, *allowed)
+        caller = Caller("channel", registered.kind, None, origins, operations, sees_all=is_window)
         return self.listening(socket_of(self._home, registered.kind), caller)
 
 

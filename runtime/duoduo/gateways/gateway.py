@@ -9,10 +9,9 @@ import socket
 import sys
 from contextlib import closing, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
-from duoduo.channel import RegisteredChannel, socket_of
+from duoduo.channel import RegisteredChannel, log_of, socket_of
 from duoduo.environment import Environment
 from duoduo.gateways.status import ChannelState, ChannelStatus
 from duoduo.home import Home
@@ -33,10 +32,6 @@ _NEUTRAL = (
     "TMPDIR",
     "PYTHONPATH",
 )
-
-
-def log_of(home: Home, kind: str) -> Path:
-    return home.var / "channels" / f"{kind}.log"
 
 
 def variables(entry: RegisteredChannel, home: Home, environment: Environment) -> dict[str, str]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from duoduo import __version__
 from duoduo.channel import RegisteredChannel
 from duoduo.events import Json
+from duoduo.gateways import windows
 from duoduo.home import Home
 from duoduo.store.state_files import State, StateFile
 
@@ -54,9 +55,9 @@ def enable(home: Home, kind: str, on: bool) -> None:
 
 
 def at_rest(home: Home, registered: RegisteredChannel) -> ChannelStatus:
-    """The status of a channel that has no process."""
+    """The status of a channel that has no process under the daemon."""
     missing = registered.missing()
-    return ChannelStatus(
+    status = ChannelStatus(
         registered.kind,
         registered.channel.summary,
         installed=not missing,
@@ -64,6 +65,11 @@ def at_rest(home: Home, registered: RegisteredChannel) -> ChannelStatus:
         state=ChannelState.NOT_INSTALLED if missing else ChannelState.STOPPED,
         details={"reason": missing} if missing else {},
     )
+    if registered.channel.window:
+        status.pid = windows.process_id(home, registered.kind)
+    if status.pid:
+        status.state = ChannelState.RUNNING
+    return status
 
 
 def _file(home: Home) -> StateFile[_Enabled]:

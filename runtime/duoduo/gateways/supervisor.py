@@ -33,7 +33,8 @@ class Supervisor:
 
     async def start(self, entry: RegisteredChannel, *, afresh: bool = False) -> None:
         """Returns once the process has reported. If it dies first, it is not newly enabled."""
-        entry.require()
+        if not entry.channel.window:  # A window may be on another machine.
+            entry.require()
         variables(entry, self._store.home, self._store.environment)
         was_enabled = entry.kind in enabled(self._store.home)
         await self._bring_up(entry, afresh)
@@ -70,7 +71,7 @@ class Supervisor:
         status = at_rest(self._store.home, entry)
         if entry.kind in self._gateways:
             self._gateways[entry.kind].fill_in(status)
-        elif entry.kind in self._open and status.installed:
+        elif entry.kind in self._open and status.installed and not entry.channel.window:
             status.state = ChannelState.ENABLED
         return status
 

@@ -52,7 +52,7 @@ class Reminders:
             when = self._routines.schedule(job, state).spoken(due)
             state.detail = f"late; it was due on {when}"
             heading += f" ({state.detail})"
-        notice = Notice(f"{heading}: {job.mission}", job=job.name)
+        notice = Notice(f"{heading}: {job.mission}", job=job.name, reminder=True)
         once = f"reminder {job.name} {occasion}"
         state.unread = self._store.door.notice(self._place(job, state), notice, once=once).seq
         state.status = JobStatus.SENT
@@ -64,7 +64,7 @@ class Reminders:
             place = self._place(job, state)
             if place == sent.session_key or not self._is_better(place, sent):
                 return
-            notice = Notice(sent.body.text, job=job.name)
+            notice = Notice(sent.body.text, job=job.name, reminder=True)
             moved = self._store.door.notice(place, notice, once=f"follow {sent.id}")
             state.unread = moved.seq
             # Saved first, so that a crash here leaves two copies at worst, and never none.

@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 
 from duoduo import __version__, channel
 from duoduo.assistants.connections import tokens_path
-from duoduo.gateways.gateway import log_of
+from duoduo.channel import log_of
 from duoduo.home import Home
 from duoduo.lifecycle.upgrading import log_path
 from duoduo.refusal import Failure, Refusal

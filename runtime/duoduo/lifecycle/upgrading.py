@@ -12,13 +12,14 @@ from pathlib import Path
 import msgspec
 
 from duoduo import channel
+from duoduo.channel import log_of
 from duoduo.client import Client
-from duoduo.gateways.gateway import log_of
 from duoduo.gateways.status import ChannelState, ChannelStatus
 from duoduo.home import Home
 from duoduo.installation import NAME, Installation
 from duoduo.lifecycle import builds
 from duoduo.refusal import Failure, Refusal
+from duoduo.remote import machine
 from duoduo.store.secrets import Mask
 from duoduo_base import atomic
 
@@ -150,6 +151,7 @@ class Upgrade:
 
     def _run(self, build: Path, *words: str) -> str:
         variables = {**os.environ, **self._home.variables()}
+        variables[machine.SWITCH] = "off"
         variables.pop("ALADUO_LAUNCHER", None)
         command = [str(build / "bin" / NAME), *words]
         return builds.run(command, variables=variables, seconds=ANSWER_SECONDS)

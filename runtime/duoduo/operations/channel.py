@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from duoduo import __version__, channel
 from duoduo.channel import Check, Command, Host, RegisteredChannel, environment_of
-from duoduo.operations import dispatch, layout, registry
+from duoduo.operations import channel_windows, dispatch, layout, registry
 from duoduo.operations.channel_host import supervisor_of
 from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Failure, Refusal
@@ -104,6 +104,11 @@ def _show_status(now: dict[str, Any]) -> str:
     return "\n".join([layout.pairs(rows), *(f"! {text}" for text in problems)])
 
 
+def _show_window(now: dict[str, Any]) -> str:
+    state = f"running, process {now['pid']}" if now["pid"] else now["state"]
+    return layout.pairs([(now["kind"], state), *now["details"].items()])
+
+
 def _state_in_words(now: dict[str, Any]) -> str:
     if now["pid"]:
         return f"{now['state']}, process {now['pid']}"
@@ -119,9 +124,7 @@ def logs(
     lines: Annotated[int, Option("How many lines.", ("-n", "--lines"))] = 100,
 ) -> Iterator[str]:
     """Print the end of this channel's log."""
-    from duoduo.gateways.gateway import log_of
-
-    return layout.last_lines(log_of(context.home, entry.kind), lines)
+    return layout.last_lines(channel.log_of(context.home, entry.kind), lines)
 
 
 def doctor(context: Context, entry: RegisteredChannel) -> list[dict[str, Any]]:
@@ -214,6 +217,11 @@ def _define(entry: RegisteredChannel) -> None:
         logs: operation(f"{words} logs", "caller", str),
         doctor: operation(f"{words} doctor", "caller", layout.checks, failed=layout.any_failed),
     }
+    if entry.channel.window:
+        verbs[channel_windows.start] = operation(f"{words} start", "caller")
+        verbs[channel_windows.stop] = operation(f"{words} stop", "caller")
+        verbs[channel_windows.restart] = operation(f"{words} restart", "caller")
+        verbs[channel_windows.status] = operation(f"{words} status", show=_show_window)
     for function, define in verbs.items():
         define(_verb(function, entry))
     _define_commands(words, entry)

@@ -121,6 +121,13 @@ def history(
     return [event.to_json() for event in left][::-1]
 
 
+@operation("channel open", hidden=True)
+def open_session(context: Context, kind: str, session: str) -> int:
+    """Create a session if it is new. Returns the `seq` of the newest event on the spine."""
+    _own(context, kind, session)
+    context.core.store.sessions.open(session)
+    return context.core.store.spine.seq
+
 @operation("channel report", hidden=True)
 def report(
     context: Context,
@@ -142,6 +149,16 @@ def report(
         gateway.failure = Failure.from_json(failure)
     elif not version:
         gateway.report(received, details or {}, problems or {})
+    return True
+
+
+@operation("channel socket", "daemon", hidden=True)
+async def switch_socket(context: Context, kind: str, on: bool) -> bool:
+    """Open or close the socket of a channel whose window the owner starts on their own screen."""
+    if on:
+        await supervisor_of(context).start(channel.find(kind))
+    else:
+        await supervisor_of(context).stop(kind)
     return True
 
 

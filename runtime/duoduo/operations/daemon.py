@@ -1,10 +1,8 @@
 """Start, stop and inspect the daemon."""
 
 import os
-import signal
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Annotated, Any
 
 from duoduo import __version__
@@ -13,7 +11,7 @@ from duoduo.operations import dispatch, layout
 from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Failure, Refusal
 
-STOP_SECONDS = 30
+START_SECONDS = 30
 
 _SESSIONS = layout.table(
     "key", "working", "waiting", "unread", "last_read", "subscribers", empty="No sessions yet."
@@ -41,7 +39,7 @@ def start(context: Context) -> dict[str, Any]:
 
 
 def _wait_until_up(context: Context, service: str) -> None:
-    deadline = time.monotonic() + STOP_SECONDS
+    deadline = time.monotonic() + START_SECONDS
     while not Client.for_home(context.home).is_up():
         if time.monotonic() > deadline:
             cause = f"The service {service} did not come up. See `duoduo daemon logs`."
@@ -58,17 +56,11 @@ def run(context: Context) -> None:
 @operation("daemon stop", "caller")
 def stop(context: Context) -> dict[str, Any]:
     """Stop the daemon. A turn that it cuts is taken up again at the next start."""
-    pid = _holder(context)
+    from duoduo.store import locks
+
+    pid = locks.end_holder(context.home.run / "daemon.lock")
     if pid is None:
         return {"pid": None, "text": "The daemon was not running."}
-    with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGTERM)
-    deadline = time.monotonic() + STOP_SECONDS
-    while _holder(context) == pid:  # A service manager may start another.
-        if time.monotonic() > deadline:
-            cause = f"Process {pid} did not stop. Killing it loses no message."
-            raise Failure("daemon_stuck", cause)
-        time.sleep(0.01)
     return {"pid": pid, "text": "The daemon has stopped."}
 
 
@@ -194,15 +186,6 @@ def config(context: Context) -> dict[str, Any]:
 
 
 def _holder(context: Context) -> int | None:
-    """The process that holds the daemon's lock. A dead one's number in the file does not count."""
-    import fcntl
+    from duoduo.store import locks
 
-    try:
-        with (context.home.run / "daemon.lock").open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return int(file.read() or 0) or None
-    except FileNotFoundError:
-        pass
-    return None
+    return locks.holder(context.home.run / "daemon.lock")

@@ -8,16 +8,14 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from duoduo import detached
 from duoduo.client import Client, DaemonDown
 from duoduo.home import Home
 from duoduo.operations import registry
 from duoduo.operations.registry import Caller, Context, Operation, Report
 from duoduo.refusal import Failure, Refusal, explained
-
-if TYPE_CHECKING:
-    import subprocess
 
 DAEMON = [sys.executable, "-P", "-m", "duoduo.daemon"]
 
@@ -84,38 +82,11 @@ def printable(text: str) -> str:
 
 def start_daemon(home: Home) -> int:
     """Start the daemon in the background, and return its process id once it answers."""
-    reading, writing = os.pipe()
-    with open(reading, "rb") as ready:
-        try:
-            process = _spawn_daemon(home, writing)
-        finally:
-            os.close(writing)
-        report = json.loads(ready.readline() or "{}")
-    if "pid" in report:
-        process.returncode = 0  # It outlives this process on purpose.
-        return process.pid
-    process.wait()
-    if report:
-        raise Failure.from_json(report["error"])
     errors = home.var / "daemon.err"
-    raise Failure("daemon_failed", f"The daemon stopped while starting. See {errors}.")
-
-
-def _spawn_daemon(home: Home, ready_pipe: int) -> "subprocess.Popen[bytes]":
-    import subprocess
-
-    home.var.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with (home.var / "daemon.err").open("ab") as errors:
-        return subprocess.Popen(
-            DAEMON,
-            env={**os.environ, **home.variables(), "ALADUO_READY_FD": str(ready_pipe)},
-            cwd="/",
-            pass_fds=[ready_pipe],
-            start_new_session=True,
-            stdin=subprocess.DEVNULL,
-            stdout=errors,
-            stderr=errors,
-        )
+    pid = detached.start(DAEMON, {**os.environ, **home.variables()}, errors)
+    if pid is None:
+        raise Failure("daemon_failed", f"The daemon stopped while starting. See {errors}.")
+    return pid
 
 
 def ensure_daemon(home: Home) -> None:

@@ -32,6 +32,7 @@ _NOT_GROUPS = (
     "layout",
     "configuring",
     "channel_host",
+    "channel_windows",
     "connect_accounts",
 )
 
@@ -61,6 +62,7 @@ class Caller(NamedTuple):
     permissions: "Permissions | None" = None
     origins: tuple[str, ...] = ("owner",)  # What it may stamp on a message.
     operations: tuple[str, ...] = ()  # What a channel may call.
+    sees_all: bool = False  # A channel on the owner's own screen reads every conversation.
 
 
 class Context(NamedTuple):
@@ -222,7 +224,7 @@ def _parameter(declared: inspect.Parameter) -> Parameter:
     if typing.get_origin(kind) is typing.Annotated:
         kind, described = typing.get_args(kind)
         option = Option(described) if isinstance(described, str) else described
-    if isinstance(kind, types.UnionType):
+    if typing.get_origin(kind) in (types.UnionType, typing.Union):
         kind = typing.get_args(kind)[0]
     form = _FORMS.get(declared.kind, "argument")
     return Parameter(declared.name, typing.get_origin(kind) or kind, form, declared.default, option)

@@ -11,6 +11,7 @@ def install(
     context: Context, *, dry_run: Annotated[bool, Option("Only print the definition.")] = False
 ) -> dict[str, Any]:
     """Run the daemon under systemd or launchd, as your own user."""
+    from duoduo.lifecycle import login_items
     from duoduo.lifecycle.service import Service
 
     service = Service(context.home)
@@ -23,18 +24,19 @@ def install(
         if was_running:
             daemon.start(context)
         raise
-    linger = (
-        ""
-        if service.launchd
-        else " To keep it running after you log out, run `loginctl enable-linger`."
-    )
-    return {"path": str(service.path), "text": f"Installed and started {service.path}.{linger}"}
+    login_items.bring_up_to_date(context.home)
+    text = f"Installed and started {service.path}."
+    if not service.launchd:
+        text += " To keep it running after you log out, run `loginctl enable-linger`."
+    return {"path": str(service.path), "text": text}
 
 
 @operation("service uninstall", "caller")
 def uninstall(context: Context) -> dict[str, Any]:
     """Stop the service and remove it. Nothing else is deleted."""
+    from duoduo.lifecycle import login_items
     from duoduo.lifecycle.service import Service
 
     Service(context.home).remove()
+    login_items.bring_up_to_date(context.home)
     return {"text": "duoduo no longer starts at login."}

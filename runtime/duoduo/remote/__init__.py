@@ -1,0 +1,1 @@
+"""A daemon on another machine, reached through the system's ssh."""
