@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -14,7 +15,6 @@ from duoduo import events
 from duoduo.channel import Host
 from duoduo.client import Client, DaemonDown
 from duoduo.refusal import Failure, Refusal
-from pathlib import Path
 
 log = logging.getLogger(__name__)
 File = tuple[str, bytes]  # A name, and the content.

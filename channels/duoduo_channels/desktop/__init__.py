@@ -21,7 +21,14 @@ channel = Channel(
     stays_here=True,
     modules=("PySide6", "jeepney"),
     origins=("owner",),
-    operations=("approvals list", "approvals allow", "approvals deny", "channel open", "job snooze", "now"),
+    operations=(
+        "approvals list",
+        "approvals allow",
+        "approvals deny",
+        "channel open",
+        "job snooze",
+        "now",
+    ),
     settings={"away_minutes": Setting("amount", 10)},
     doctor=doctor,
 )

@@ -3,16 +3,20 @@
 from duoduo.events import Event, Notice, is_a
 from duoduo_channels.desktop import SESSION
 from duoduo_channels.desktop.activity import Approval
-from duoduo_channels.desktop.notifications import OPEN, Notification
+from duoduo_channels.desktop.notifications import Notification
 
 SNOOZES = (("10m", "Snooze 10 minutes"), ("1h", "Snooze 1 hour"))
 START = "start"
 STOPPED = Notification(
-    "stopped", "duoduo is not running", "It comes back by itself with the daemon.",
+    "stopped",
+    "duoduo is not running",
+    "It comes back by itself with the daemon.",
     buttons=((START, "Start it"),),
 )
 HIDDEN = Notification(
-    "hidden", "duoduo is hidden", "`duoduo channel desktop start` shows it again.",
+    "hidden",
+    "duoduo is hidden",
+    "`duoduo channel desktop start` shows it again.",
 )
 
 

@@ -39,13 +39,13 @@ def pose_of(mood: Mood, turn: float) -> Pose:
         case Mood.WORKING:
             return Pose("intent", "set", -50 + 22 * swing, -50 - 22 * swing, 0, 1 + 0.02 * swing)
         case Mood.DONE:
-            return Pose("glad", "laugh", 140, 140, 0, 1 + 0.04 * swing)
+            return Pose("glad", "laugh", 125, 125, 0, 1 + 0.04 * swing)
         case Mood.BLOCKED:
             return Pose("worried", "down", 4, 4, 0, 0.93)
         case Mood.INPUT_NEEDED:
-            return Pose("open", "round", 20, -100, -7 + 2 * swing)
+            return Pose("open", "smile", 20, 20, -8 + 2 * swing)
         case Mood.APPROVAL:
-            return Pose("wide", "round", 20, 145 + 18 * swing)
+            return Pose("open", "round", 20, 128 + 14 * swing)
 
 
 def width_of(character: Character) -> int:

@@ -128,6 +128,7 @@ def open_session(context: Context, kind: str, session: str) -> int:
     context.core.store.sessions.open(session)
     return context.core.store.spine.seq
 
+
 @operation("channel report", hidden=True)
 def report(
     context: Context,

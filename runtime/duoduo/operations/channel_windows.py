@@ -41,7 +41,10 @@ def stop(context: Context, entry: RegisteredChannel) -> dict[str, Any]:
 
     windows.close_window(context.home, entry.kind)
     remote = link.in_use(context.home)
-    for client in filter(None, [Client(context.home.socket), remote and remote.client]):
+    clients = [Client(context.home.socket)]
+    if remote:
+        clients.append(remote.client)
+    for client in clients:
         with suppress(Failure):  # A daemon that is away has no socket to close.
             _switch_socket(client, entry, on=False)
     enable(context.home, entry.kind, False)
