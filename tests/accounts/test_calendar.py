@@ -120,7 +120,7 @@ async def test_an_ics_file_as_people_save_it_is_read_only(duo, project):
     )
     text = STANDUP.replace("END:VCALENDAR", f"{others}\nEND:VCALENDAR").replace("\n", "\r\n")
     (project / "my.ics").write_bytes(text.encode("utf-8-sig"))
-    await duo.op("connect calendar", source="my.ics", folder=str(project), tz="UTC")
+    await duo.op("connect calendar", url="my.ics", folder=str(project), tz="UTC")
     listing = await use(duo, "Calendar", "list")
     assert times_in(listing) == ["Mon 2027-01-04, all day", "Mon 2027-01-04 14:00-14:30"]
     assert "Fête" in listing

@@ -14,6 +14,7 @@ from tests.harness import require, until
 FIGURE = "^duoduo: "
 BUBBLE = "^duoduo bubble$"
 APPROVAL = "^duoduo asks for approval$"
+MENU = "^duoduo menu$"
 SESSION = "desktop:main"
 
 
@@ -101,12 +102,13 @@ class Owner:
         self.xdotool("mousemove", *self.control(name).centre, "click", 1)
 
     def reads(self, text):
-        until(lambda: any(text in each.value or text in each.name for each in self.controls()))
+        until(lambda: any(text in each.value + each.name for each in self.controls()), 20)
 
-    def choose_from_menu(self, name):
+    def choose_from_menu(self, key):
         self.point_at_figure()
         self.xdotool("click", 3)
-        self.click(name)
+        self.window(MENU)
+        self.xdotool("key", key)
 
     def picture(self, name):
         """Set DUODUO_SCREENSHOTS to a folder, to look at what the tests saw."""

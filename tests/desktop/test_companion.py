@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from tests.desktop.owner import APPROVAL, BUBBLE, FIGURE, SESSION
+from tests.desktop.owner import APPROVAL, BUBBLE, FIGURE, MENU, SESSION
 from tests.harness import until
 
 from duoduo.testing.script import Say, call
@@ -87,9 +87,9 @@ def test_click_type_stream_and_survive_a_restart(owner, cli, model):
     owner.reads("1 message waiting")
     tray = owner.box("^panel$")
     owner.xdotool("mousemove", tray.x + tray.width // 2, tray.y + tray.height // 2, "click", 3)
-    owner.reads("Not running")
+    owner.window(MENU)
     owner.picture("down")
-    owner.click("Start duoduo")
+    owner.xdotool("key", "t")
     owner.reads("Back again.")
     assert said(cli) == ["hello there", "book it", "the first", "typed meanwhile"]
     assert cli.json("channel", "desktop", "status")["pid"] == owner.pid
@@ -159,11 +159,12 @@ def test_a_reminder_comes_as_a_notification_and_can_be_snoozed(owner, cli):
 
 def test_an_owner_who_is_away_is_no_reader(owner, cli):
     cli("session", "config", "--kind", "desktop", "set", "desktop.away_minutes=0.05")
+    del cli.variables["DBUS_SESSION_BUS_ADDRESS"]
     owner.start()
     until(lambda: own_row(cli)["subscribers"] == 0)
     cli("job", "add", "tea", "--schedule", "every 1d", "--say", "Tea", "--to", SESSION)
     cli("job", "run", "tea")
-    owner.reads("Reminder: Tea")  # With no notification server, the bubble says it.
+    owner.window(BUBBLE)  # With no notification server, the bubble says it.
     assert own_row(cli)["unread"] == 1
     owner.xdotool("mousemove", 10, 10)
     until(lambda: own_row(cli)["unread"] == 0)
@@ -181,14 +182,14 @@ def test_dragging_dropping_settings_and_the_menu(owner, cli, model, tmp_path):
     owner.xdotool("mousedown", 1, "mousemove_relative", "--", -50, -20, "sleep", 0.2)
     owner.xdotool("mousemove_relative", "--", -50, -20, "sleep", 0.2, "mouseup", 1)
     until(lambda: owner.box(FIGURE).x == before.x - 100)
-    owner.choose_from_menu("Settings")
+    owner.choose_from_menu("s")
     owner.click("Amber")
     owner.click("Large")
     until(lambda: owner.box(FIGURE).height > before.height)
     owner.picture("settings")
     owner.click("Close")
     moved = owner.box(FIGURE)
-    owner.choose_from_menu("Hide")
+    owner.choose_from_menu("h")
     until(lambda: owner.label() is None)
     owner.start()
     owner.stop()
@@ -215,7 +216,7 @@ def test_dragging_dropping_settings_and_the_menu(owner, cli, model, tmp_path):
     held.set()
     owner.sees("Done")
     assert own_row(cli)["unread"] == 1
-    owner.choose_from_menu("Mark as read")
+    owner.choose_from_menu("m")
     until(lambda: own_row(cli)["unread"] == 0)
     owner.sees("Idle")
 

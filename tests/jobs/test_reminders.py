@@ -253,3 +253,21 @@ async def test_a_new_routine_does_not_inherit_a_deleted_ones_report(duo, model):
         await duo.op("job run", name="news")
         await duo.op("job remove", name="news")
     assert "OLD REPORT" not in model.requests[-1].text
+
+
+@pytest.mark.parametrize(
+    ("schedule", "runs"),
+    [
+        ("5pm", 1),
+        ("Friday 3pm", 1),
+        ("next week", 1),
+        ("March 2099", 1),
+        ("fridays 3pm", 3),
+        ("daily 5pm", 3),
+        ("0 9 * * *", 3),
+    ],
+)
+async def test_a_reminder_repeats_only_when_its_schedule_says_so(duo, schedule, runs):
+    await duo.op("job add", name="tea", schedule=schedule, say="Tea", tz="UTC")
+    assert (await duo.op("job show", name="tea"))["reminder"]
+    assert len(await duo.op("job next", name="tea", count=3)) == runs

@@ -48,7 +48,7 @@ class ApprovalWindow(QWidget):
         self.setWindowTitle("duoduo asks for approval")
         self.setAccessibleName("duoduo asks for approval")
         self._shown: Approval | None = None
-        self._where = theme.label(style="muted")
+        self._where = theme.label(" ", "muted")
         self._text = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
         self._text.setAccessibleName("What would be done")
         self._text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
@@ -65,7 +65,8 @@ class ApprovalWindow(QWidget):
         ]
         self._quiet = QTimer(self, singleShot=True, interval=QUIET_MS)
         self._quiet.timeout.connect(self._arm)
-        self._lay_out()
+        self._column = QVBoxLayout(self)
+        self._lay_out(self._column)
         self.winId()  # Input reaches the native window first, even that for a button that is off.
         self.windowHandle().installEventFilter(self)
 
@@ -132,18 +133,18 @@ class ApprovalWindow(QWidget):
         self._grant.setVisible(bool(approval.always))
         self._always.setVisible(bool(approval.always))
         self._disarm()
-        self.resize(_WIDTH, self.minimumSizeHint().height())
+        self._column.activate()
+        self.resize(_WIDTH, self._column.totalMinimumHeightForWidth(_WIDTH))
         self.show()
         self.pictures_wanted.emit(approval)
 
-    def _lay_out(self) -> None:
+    def _lay_out(self, column: QVBoxLayout) -> None:
         self._picture.setFixedSize(_WIDTH - 40, _PICTURE_HEIGHT)
         row = QHBoxLayout()
         row.addStretch()
         for button in self._buttons:
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
             row.addWidget(button)
-        column = QVBoxLayout(self)
         column.setContentsMargins(20, 16, 20, 16)
         column.addWidget(theme.label("May I do this?", "heading"))
         column.addWidget(self._where)

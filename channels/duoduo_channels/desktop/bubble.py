@@ -75,6 +75,9 @@ class Words(QTextEdit):
             Qt.TextInteractionFlag.TextSelectableByMouse
             | Qt.TextInteractionFlag.TextSelectableByKeyboard
         )
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setLineWrapMode(QTextEdit.LineWrapMode.FixedPixelWidth)
+        self.setLineWrapColumnOrWidth(_WIDTH - 40)  # It leaves room for the scroll bar.
         self._lines: list[Said] = []
 
     def set_lines(self, lines: list[Said]) -> None:
@@ -86,7 +89,7 @@ class Words(QTextEdit):
         if not self._extend_last(lines):
             self._write_all(lines)
         self._lines = lines
-        self.document().setTextWidth(_WIDTH - 32)
+        self.document().setTextWidth(self.lineWrapColumnOrWidth())
         self.setFixedHeight(min(_WORDS_HEIGHT, int(self.document().size().height()) + 4))
         bar.setValue(bar.maximum() if was_at_end else position)
 

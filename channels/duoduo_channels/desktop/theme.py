@@ -48,12 +48,16 @@ QWidget {{ color: {ink}; }}
 QWidget#card {{ background: {card}; }}
 QLabel#muted {{ color: {muted}; }}
 QLabel#heading {{ font-weight: bold; }}
-QTextEdit#words, QScrollArea {{ background: {card}; border: none; }}
+QTextEdit#words {{ background: {card}; border: none; }}
 QPlainTextEdit {{ background: {well}; border: 1px solid {rule}; border-radius: 8px; padding: 3px; }}
 QPlainTextEdit:focus {{ border-color: {accent}; }}
 QPushButton {{
     background: {well}; border: 2px solid transparent; border-radius: 8px; padding: 4px 10px;
 }}
+QScrollBar:vertical {{ background: transparent; width: 8px; }}
+QScrollBar::handle:vertical {{ background: {rule}; border-radius: 4px; min-height: 24px; }}
+QScrollBar::add-line, QScrollBar::sub-line {{ height: 0; }}
+QScrollBar::add-page, QScrollBar::sub-page {{ background: transparent; }}
 QPushButton:hover {{ border-color: {rule}; }}
 QPushButton#primary {{ background: {accent}; color: {on_accent}; }}
 QPushButton:focus, QPushButton#primary:focus {{ border-color: {ink}; outline: none; }}

@@ -20,11 +20,13 @@ _REPEATS = re.compile(
     rf"|(?:of|a) (?:the )?(?:month|year)|week(?:day|end)s?|workdays?|(?:morning|evening|night)s"
     rf"|\w+days)\b|\b{WEEKDAY}\b.*\b{WEEKDAY}\b"
 )
+_NEXT_PERIOD = re.compile(r"^next (?=(?:week|month|year)\b)")
 _DAYS_TO_A_LEAP_DAY = 8 * 366
 
 
 def moment_of(written: str, now: datetime, at_means_once: bool) -> datetime | None:
     """None if the text does not name one moment."""
+    written = _NEXT_PERIOD.sub("in 1 ", written)
     rest = _LEAD.sub("", written)
     if _ISO.fullmatch(rest):
         moment = datetime.fromisoformat(rest.upper())
@@ -38,6 +40,18 @@ def moment_of(written: str, now: datetime, at_means_once: bool) -> datetime | No
     if is_once or re.search(r"\b(?:next|this) ", rest):
         return _coming(rest, now)
     return None
+
+
+def as_once(text: str, now: datetime) -> str:
+    """For a reminder, a bare "5pm" or "friday" means the next one, and not every one."""
+    written = time_words.plain(text)
+    if not written or _REPEATS.search(written):
+        return text
+    try:
+        _coming(written, now)
+    except ValueError:
+        return text
+    return text if _LEAD.match(written) else f"at {text}"
 
 
 def _by_number(text: str, now: datetime) -> datetime | None:

@@ -8,6 +8,7 @@ from itertools import count
 from msgspec import structs
 
 from duoduo.events import Delivered, Event, Notice, is_a
+from duoduo.jobs import one_offs
 from duoduo.jobs import schedule as schedules
 from duoduo.jobs.job import Job, JobSettings, JobState, JobStatus
 from duoduo.jobs.routines import Routines
@@ -28,10 +29,15 @@ class Reminders:
         self._readers = readers
 
     def draft(self, text: str, settings: JobSettings, name: str = "") -> Job:
+        """A name that is taken gets a number."""
+        return self.draft_named(self._free_name(name or _name_for(text)), text, settings)
+
+    def draft_named(self, name: str, text: str, settings: JobSettings) -> Job:
         if not text.strip():
             raise Refusal("bad_job", "Say what the reminder is to say.")
-        settings = structs.replace(settings, remind=True)
-        job, _ = self._routines.draft(self._free_name(name or _name_for(text)), settings, text)
+        schedule = one_offs.as_once(settings.schedule, self._store.clock.now())
+        settings = structs.replace(settings, remind=True, schedule=schedule)
+        job, _ = self._routines.draft(name, settings, text)
         return job
 
     def confirmation(self, name: str) -> str:

@@ -19,6 +19,7 @@ _DAY = r"(?<![\w:.])(?P<day>\d\d?)(?:st|nd|rd|th)?(?![\w:]|\.\d| ?[ap]\.?m\b)"
 _YEAR = r"(?:,? (?P<year>\d{4})\b)?"
 _DAY_FIRST = re.compile(rf"{_DAY}\.? (?:of )?(?P<month>{_MONTH})\b\.?{_YEAR}")
 _MONTH_FIRST = re.compile(rf"\b(?P<month>{_MONTH})\.? (?:the )?{_DAY}{_YEAR}")
+_MONTH_ALONE = re.compile(rf"^(?:in )?(?P<month>{_MONTH})\.? (?P<year>\d{{4}})\b")
 _CLOCK = r"(?P<hour>\d{1,2})(?:[:.](?P<minute>\d\d)(?::00)?)? ?(?:(?P<half>[ap])\.?m\.?)?"
 _TIME = re.compile(rf"(?<![\w:.-])(?:{_CLOCK}|(?P<word>noon|midnight))(?![\w:-])")
 _PART_OF_DAY = re.compile(rf"\b(?:in the )?({'|'.join(PARTS_OF_DAY)})s?\b")
@@ -52,13 +53,14 @@ def without(match: re.Match[str]) -> str:
 
 
 def day_of_year(text: str) -> DayOfYear | None:
-    """Such as "14 June" or "June 14th, 2028"."""
-    match = _DAY_FIRST.search(text) or _MONTH_FIRST.search(text)
+    """Such as "14 June" or "June 14th, 2028". "June 2028" is its first day."""
+    match = _DAY_FIRST.search(text) or _MONTH_FIRST.search(text) or _MONTH_ALONE.search(text)
     if not match:
         return None
     month = [name[:3] for name in MONTHS].index(match["month"][:3]) + 1
+    day = int(match.groupdict().get("day", 1))
     year = int(match["year"]) if match["year"] else None
-    return DayOfYear(month, int(match["day"]), year, without(match))
+    return DayOfYear(month, day, year, without(match))
 
 
 def weekday_number(word: str) -> int:

@@ -55,8 +55,9 @@ async def mail(
 @operation("connect calendar")
 async def calendar(
     context: Context,
-    source: str,
+    source: str = "",
     *,
+    url: Annotated[str, Option("The same as SOURCE.")] = "",
     user: Annotated[str, Option("The name to sign in to CalDAV with.")] = "",
     password: Password = "",
     tz: Annotated[str, Option("Your IANA time zone; by default this machine's.")] = "",
@@ -70,7 +71,10 @@ async def calendar(
     from duoduo.store.account_file import CALENDAR_FEED, CALENDAR_PASSWORD
 
     accounts = context.core.accounts
-    account, url = _calendar_at(source.strip(), user, folder or Path.home())
+    if bool(source) == bool(url):
+        cause = "Give one address or ICS file, as in `duoduo connect calendar --url URL`."
+        raise Refusal("bad_arguments", cause)
+    account, url = _calendar_at((source or url).strip(), user, folder or Path.home())
     account.timezone = tz
     if password and not account.user:
         raise Refusal("bad_arguments", "A password needs --user too.")

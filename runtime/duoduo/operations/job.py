@@ -51,6 +51,7 @@ def add(
         str, Option('Such as "weekdays 9am", "@every 2h30m", "@in 20m" or "0 9 * * 1-5".')
     ] = "",
     message: Annotated[str, Option("The mission.", ("-m", "--message"))] = "",
+    say: Annotated[str, Option("Fixed words in place of a mission: a reminder.")] = "",
     tz: Annotated[str, Option("An IANA time zone; by default this machine's.")] = "",
     to: Annotated[
         str, Option("The conversation that gets the results; by default where you last wrote.")
@@ -65,7 +66,7 @@ def add(
     task: Annotated[str, Option("An invoke task of the kernel to run in place of a model.")] = "",
     when: Annotated[str, Option("What to watch: a task, files, `mail` or `calendar`.")] = "",
 ) -> dict[str, Any]:
-    """Add a routine. This writes kernel/jobs/NAME.md, which you can also do by hand."""
+    """Add a routine or a reminder. This writes kernel/jobs/NAME.md, which you can also do by hand."""
     from duoduo.jobs.job import JobSettings
     from duoduo.store import keys
     from duoduo.tools import folders
@@ -82,7 +83,12 @@ def add(
         when=when or None,
         needs=[need.strip() for need in needs.split(",") if need.strip()] or None,
     )
-    job, _ = context.core.routines.draft(name, settings, message)
+    if say and (message or task or when):
+        raise Refusal("bad_job", "A reminder only says its words. Leave out -m, --task and --when.")
+    if say:
+        job = context.core.scheduler.reminders.draft_named(name, say, settings)
+    else:
+        job, _ = context.core.routines.draft(name, settings, message)
     context.core.routines.write(job)
     context.core.scheduler.poll()
     return show(context, name)
