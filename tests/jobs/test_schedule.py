@@ -87,7 +87,7 @@ def test_schedules_as_people_type_them(spellings, expected):
         "monday 30 oct 2026",
         "monthly on the 32nd",
         "every 0 weeks",
-        "next week",
+        "next time",
     ],
 )
 def test_a_bad_schedule_is_refused_with_an_example(text):

@@ -66,7 +66,7 @@ def add(
     task: Annotated[str, Option("An invoke task of the kernel to run in place of a model.")] = "",
     when: Annotated[str, Option("What to watch: a task, files, `mail` or `calendar`.")] = "",
 ) -> dict[str, Any]:
-    """Add a routine or a reminder. This writes kernel/jobs/NAME.md, which you can also do by hand."""
+    """Add a routine or a reminder. This writes kernel/jobs/NAME.md, as you can by hand."""
     from duoduo.jobs.job import JobSettings
     from duoduo.store import keys
     from duoduo.tools import folders

@@ -26,20 +26,29 @@ def web(
     import html
     import webbrowser
 
-    from duoduo.store import sign_in
-
     place = _place(session, view.strip().lower())
-    dispatch.ensure_daemon(context.home)
-    page = dispatch.call(context, "daemon status")["page"]
-    if not page["address"]:
-        raise Failure("port_taken", page["problem"])
-    url = f"{page['address']}/?token={sign_in.token(context.home, new=new_token)}{place}"
+    url = _signed_in_address(context, new_token) + place
     if not print_url:
         # Any user can read a browser's command line, so the token goes by way of a private file.
         opener = context.home.run / "open.html"
         atomic.write(opener, f'<meta http-equiv="refresh" content="0;url={html.escape(url)}">')
         webbrowser.open(opener.as_uri())
     return {"url": url, "text": url if print_url else f"If no browser opened, go to {url}"}
+
+
+def _signed_in_address(context: Context, new_token: bool) -> str:
+    from duoduo.remote import link
+    from duoduo.store import sign_in
+
+    remote = link.in_use(context.home)
+    if remote:
+        options = ["--new-token"] if new_token else []
+        return remote.forward_page(remote.ask("web", "--print-url", *options)["url"])
+    dispatch.ensure_daemon(context.home)
+    page = dispatch.call(context, "daemon status")["page"]
+    if not page["address"]:
+        raise Failure("port_taken", page["problem"])
+    return f"{page['address']}/?token={sign_in.token(context.home, new=new_token)}"
 
 
 def _place(session: str, view: str) -> str:
