@@ -2,6 +2,7 @@ import email
 import email.policy
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -111,6 +112,23 @@ async def test_searching_reading_drafting_and_archiving(duo, post):
     await use(duo, "Mail", "archive", id=name)
     assert len(flags(post, "Archive")) == len(flags(post, "INBOX")) == 1
     assert post.outgoing.received == []
+
+
+async def test_calls_share_one_sign_in_until_it_is_cut_or_changed(duo, post, dovecot):
+    def sign_ins():
+        rows = (dovecot.folder / "log").read_text().splitlines()
+        return [row for row in rows if f"Login: user=<{post.address}>" in row]
+
+    await use(duo, "Mail", "search")
+    await duo.until(lambda: len(sign_ins()) == 3)  # The test's own, the proof, and the tool's.
+    deliver(post, letter("new"))
+    assert "1 found" in await use(duo, "Mail", "search")
+    assert len(sign_ins()) == 3
+    serving = int(sign_ins()[-1].partition("mpid=")[2].partition(",")[0])
+    os.kill(serving, signal.SIGKILL)
+    assert "1 found" in await use(duo, "Mail", "search")
+    duo.environment.set("ALADUO_MAIL_PASSWORD", "no-longer-valid-7")
+    assert "mail_password" in await use(duo, "Mail", "search")
 
 
 async def test_wrong_charsets_html_and_a_huge_attachment(duo, post):

@@ -37,6 +37,7 @@ from duoduo_channels.desktop.preferences import Screen
 MAX_FILES = 20
 MAX_FILE_BYTES = 50_000_000  # In all.
 _WIDTH = 360
+_GAP = 12
 _WORDS_HEIGHT = 300
 _EARLIER = Said(Voice.ASIDE, "Open duoduo for what came before.")
 
@@ -252,8 +253,8 @@ class Bubble(QWidget):
         x = self._beside.center().x() - _WIDTH // 2
         y = self._beside.top() - height
         if y < self._screen.y:
-            y = self._beside.bottom() + 4
-        self.move(*self._screen.holding(x, y, _WIDTH, height))
+            y = self._beside.bottom() + _GAP
+        self.move(*self._screen.holding(x, y, _WIDTH + _GAP, height))
 
     def _submit(self) -> None:
         text = self._entry.toPlainText().strip()

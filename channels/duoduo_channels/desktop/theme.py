@@ -83,7 +83,7 @@ def make_see_through(window: QWidget) -> None:
 def shape_like(window: QWidget, picture: QPixmap) -> None:
     """With no compositor, what is see-through would be black. It would also catch clicks."""
     image = picture.toImage().scaled(window.size())
-    window.setMask(QBitmap.fromImage(image.createAlphaMask(Qt.ImageConversionFlag.ThresholdDither)))
+    window.setMask(QBitmap.fromImage(image.createMaskFromColor(0, Qt.MaskMode.MaskInColor)))
 
 
 def label(text: str = "", style: str = "") -> QLabel:

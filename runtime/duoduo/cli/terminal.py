@@ -151,9 +151,14 @@ class Terminal:
         conversation = self._conversation
         if self._waiting:
             self._waiting.add(conversation.key, text, **conversation.fields(files))
-            threading.Thread(target=self._send_waiting, daemon=True).start()
+            threading.Thread(target=self._reach_and_send, daemon=True).start()
         else:
             conversation.send(text, files)
+
+    def _reach_and_send(self) -> None:
+        with suppress(Failure):  # The line above the prompt says that the message waits.
+            self._conversation.reach_daemon()
+        self._send_waiting()
 
     def _send_waiting(self) -> None:
         while self._waiting and self._waiting.count():
