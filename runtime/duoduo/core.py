@@ -45,7 +45,7 @@ from duoduo.sessions.remembering import Remembering
 from duoduo.sessions.spending import Spending
 from duoduo.sessions.turn import Runner
 from duoduo.sessions.turn_builder import TurnBuilder
-from duoduo.store import sign_in
+from duoduo.store import keys, sign_in
 from duoduo.store.door import Incoming
 from duoduo.store.file_inbox import FileInbox
 from duoduo.store.store import Store
@@ -148,7 +148,7 @@ class Core:
         from duoduo.computer.service import Computer
 
         if self._computer is None:
-            self._computer = Computer(self.store)
+            self._computer = Computer(self.store, self._page_address)
         return self._computer
 
     def submit(self, incoming: Incoming) -> Event:
@@ -232,8 +232,20 @@ class Core:
             *self.notifier.tools(permissions),
             JobTool(self.scheduler, self.approvals, permissions).tool(),
             *self.accounts.tools(permissions),
+            *self._computer_tools(permissions),
             *await self.mcp.tools(permissions),
         ]
+
+    def _computer_tools(self, permissions: Permissions) -> list[Tool]:
+        if not self.store.config.host()[keys.COMPUTER]:
+            return []
+        from duoduo.computer.computer_tools import ComputerTools
+
+        computer = self.computer()
+        return ComputerTools(computer, self.store, self.web, self.checkpoints, permissions).tools()
+
+    def _page_address(self) -> str | None:
+        return self.daemon.status()["page"]["address"] if self.daemon else None
 
     async def _run_command(self, message: Event[Message]) -> str:
         return await self._commands.run(message)

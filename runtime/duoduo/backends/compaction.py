@@ -6,7 +6,7 @@ from typing import NamedTuple
 from duoduo.backends import inputs, request
 from duoduo.backends.backend import Outage, TurnInProgress
 from duoduo.backends.request import Block, ModelLimits
-from duoduo.events import Compacted, Input, Step, is_a, is_answer
+from duoduo.events import Compacted, Event, Input, Step, ToolResult, Withheld, is_a, is_answer
 from duoduo.memory import words
 from duoduo.model_message import Prompt
 from duoduo.refusal import Failure, Refusal
@@ -38,6 +38,7 @@ async def fit(
     turn: TurnInProgress, limits: ModelLimits, tools: int, summarise: Summariser | None
 ) -> Prompt:
     """The prompt to send. Compaction comes before the call: a full window leaves no way out."""
+    _drop_old_views(turn, limits)
     await inputs.prepare(turn, turn.history.events)
     room = _Room.of(turn, limits, tools)
     whole = request.of_turn(turn, limits)
@@ -52,6 +53,27 @@ async def fit(
     except Failure as failure:
         _go_on_or_raise(turn, failure, still_fits=size <= room.roomy + room.reply * 3 // 2)
     return request.of_turn(turn, limits)
+
+
+def _drop_old_views(turn: TurnInProgress, limits: ModelLimits) -> None:
+    """Old outlines and pictures leave together, since each change costs the cached prefix."""
+    views = turn.history.fleeting()
+    allowed = min(limits.window, turn.setup.settings[keys.WORKING_TOKENS]) // 4
+    if sum(map(_size_of_view, views)) <= allowed:
+        return
+    last_step = max((each.seq for each in turn.history.events if is_a(each, Step)), default=0)
+    room = allowed // 4
+    old = []
+    for view in reversed(views):
+        room -= _size_of_view(view)
+        if room < 0 and view.seq < last_step and view is not views[-1]:
+            old.append(view.seq)
+    if old:
+        turn.record(Withheld(outdated=tuple(old)))
+
+
+def _size_of_view(view: Event[ToolResult]) -> int:
+    return words.tokens(view.body.text) + request.IMAGE_TOKENS * len(view.body.images)
 
 
 def _tokens_to_keep(

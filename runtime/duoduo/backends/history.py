@@ -85,6 +85,7 @@ class History:
             events=tuple(seq for record in records for seq in record.events),
             pictures=tuple(file for record in records for file in record.pictures),
             reasoning=tuple(seq for record in records for seq in record.reasoning),
+            outdated=tuple(seq for record in records for seq in record.outdated),
         )
 
     def boards(self) -> list[tuple[str, ...]]:
@@ -93,6 +94,12 @@ class History:
 
     def inputs(self) -> list[Event[Input]]:
         return [event for event in self.events if is_a(event, Input)]
+
+    def fleeting(self) -> list[Event[ToolResult]]:
+        """The outlines and pictures of pages and windows that are still sent, oldest first."""
+        outdated = set(self.left_out().outdated)
+        results = [event for event in self.events if is_a(event, ToolResult)]
+        return [each for each in results if each.body.facts.fleeting and each.seq not in outdated]
 
     def live(self) -> list[Event]:
         """The events of the turn that has no answer yet."""

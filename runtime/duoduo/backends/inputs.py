@@ -45,7 +45,7 @@ def attached(history: History, events: Iterable[Event], left_out: Withheld) -> l
             for message in history.said(event):
                 if message.seq not in left_out.events:
                     found += message.body.attachments
-        elif is_a(event, ToolResult) and event.seq not in left_out.events:
+        elif is_a(event, ToolResult) and event.seq not in (*left_out.events, *left_out.outdated):
             found += event.body.images
     return found
 

@@ -38,6 +38,7 @@ IMAGE_TOKENS = 1200
 UNKNOWN_OUTCOME = "Interrupted, outcome unknown. Check what happened before you try this again."
 UNSEEN_IMAGES = "[You cannot see images. Say so if they matter.]"
 MISSING_IMAGES = "[A picture is left out, because it could not be sent. Say so if it matters.]"
+OUTDATED = "[Old view left out.]"
 # The formats of the opaque data that chat completions leaves on the spine.
 REASONING_CONTENT = "reasoning_content"
 CALL_FIELDS = "call_fields"
@@ -195,6 +196,9 @@ class _Encoder:
             return ToolOutput(call.id, call.name, UNKNOWN_OUTCOME)
         if result.seq in self._left_out.events:
             return ToolOutput(call.id, call.name, inputs.LEFT_OUT, error=True)
+        if result.seq in self._left_out.outdated:
+            heading = result.body.text.partition("\n")[0]
+            return ToolOutput(call.id, call.name, f"{heading}\n{OUTDATED}", error=result.body.error)
         text = words.clip(result.body.text, room)
         text, images = self._with_pictures(text if text.strip() else "(no output)", result)
         return ToolOutput(call.id, call.name, text, images, result.body.error)

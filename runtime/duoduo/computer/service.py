@@ -1,17 +1,25 @@
 """Computer use in the daemon: the switch, the two children and what the owner can watch."""
 
 import asyncio
-from collections.abc import Mapping
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from duoduo.computer import requirements
 from duoduo.computer.child import Child
+from duoduo.computer.steps import Reach
 from duoduo.computer.watching import Latest, Watching
 from duoduo.events import Cleared, Event, Redacted
 from duoduo.refusal import Refusal
 from duoduo.store import keys
 from duoduo.store.store import Store
+from duoduo_base.addresses import is_loopback
+
+_PORT = re.compile(r"ALADUO_(\w+_)?PORT")
+_DEFAULT_PORTS = range(20233, 20241)  # The page's, and those of the channels that listen.
 
 
 class Status(Struct, frozen=True):
@@ -22,7 +30,13 @@ class Status(Struct, frozen=True):
 
 
 class Computer:
-    def __init__(self, store: Store) -> None:
+    """`page_address` gives where the daemon serves its own page, if it does."""
+
+    def __init__(self, store: Store, page_address: Callable[[], str | None]) -> None:
+        self._page_address = page_address
+        # By conversation, the sites and apps that the owner has let it see.
+        self.allowed_looks: dict[str, set[str]] = defaultdict(set)
+        self._typed: dict[str, set[str]] = defaultdict(set)
         self._store = store
         self.watching = Watching(store)
         self.browser = Child("duoduo.computer.browser", self._browser_launch, store.clock)
@@ -41,11 +55,34 @@ class Computer:
             browser=requirements.find_browser(chosen, variables),
         )
 
+    def reach(self, session: str, typed: Iterable[str]) -> Reach:
+        """A typed address stays open, however many steps have come since."""
+        self._typed[session].update(typed)
+        home = self._store.home
+        public = urlsplit(self._store.environment.get("ALADUO_TETHER_PUBLIC_URL")).hostname
+        own_paths = (home.root, home.kernel, home.var, home.sockets, home.env_file)
+        return Reach(
+            typed=tuple(self._typed[session]),
+            own_ports=self._own_ports(),
+            own_hosts=(public,) if public and not is_loopback(f"//{public}") else (),
+            own_paths=tuple(map(str, own_paths)),
+            workspace=str(home.workspace),
+        )
+
+    def _own_ports(self) -> tuple[int, ...]:
+        environment = self._store.environment
+        names = [*environment.stored(), *environment.process]
+        chosen = [environment.get(name).strip() for name in names if _PORT.fullmatch(name)]
+        ports = [*_DEFAULT_PORTS, *(int(each) for each in chosen if each.isdecimal())]
+        serving = urlsplit(self._page_address() or "").port
+        return (*ports, serving) if serving else tuple(ports)
+
     async def turn_on(self) -> None:
         self._switch(True)
 
     async def turn_off(self) -> None:
         self._switch(None)
+        self.allowed_looks.clear()
         await self.close()
 
     async def close(self) -> None:
@@ -83,5 +120,7 @@ class Computer:
         if isinstance(event.body, Cleared | Redacted):
             self.watching.forget(event.session_key)
         if isinstance(event.body, Cleared):
+            self.allowed_looks.pop(event.session_key, None)
+            self._typed.pop(event.session_key, None)
             self.browser.forget(event.session_key)
             self.desktop.forget(event.session_key)

@@ -56,7 +56,7 @@ class Step(Struct, frozen=True, tag=True):
     app: str = ""
     ref: str = ""
     text: str | None = None
-    part: int = 0
+    line: int = 0
     file: File | None = None
     reach: Reach = Reach()
 
@@ -80,7 +80,6 @@ class Forget(Struct, frozen=True, tag=True):
 
 
 class Weight(StrEnum):
-    OPEN = "open"
     LOOK = "look"
     ACT = "act"
     SENSITIVE = "sensitive"

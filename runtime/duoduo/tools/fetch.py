@@ -74,7 +74,7 @@ class Fetcher:
         if is_typed and is_near(str(url)):
             target = url
         else:
-            target = await self._checked(url, proxied=proxy is not None)
+            target = await self.checked(url, proxied=proxy is not None)
         headers = {"Host": url.netloc.decode(), "User-Agent": f"duoduo/{__version__}"}
         extensions = {} if proxy else {"sni_hostname": url.raw_host.decode()}
         async with (
@@ -91,7 +91,7 @@ class Fetcher:
             transport=self.transport, proxy=proxy, verify=trust, trust_env=False, timeout=20
         )
 
-    async def _checked(self, url: httpx2.URL, proxied: bool) -> httpx2.URL:
+    async def checked(self, url: httpx2.URL, proxied: bool) -> httpx2.URL:
         """Where to connect, once it is clear that this is not the owner's own network."""
         host = url.raw_host.decode()
         is_public_name = not is_ip(host) and not is_near(str(url))

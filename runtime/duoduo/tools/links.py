@@ -4,6 +4,7 @@ import re
 
 _END = r"\s<>\"'`()\[\]，。"
 _LINK = re.compile(rf"https?://(?:\[[\da-f:]+\])?[^{_END}]*(?<![.,;:!?])", re.IGNORECASE)
+_FILE = re.compile(rf"\bfile:///[^{_END}]+(?<![.,;:!?])")
 # People leave the scheme off their own dev server.
 _BARE_LOCAL = re.compile(
     rf"(?<![\w./-])(?:localhost|\d+(?:\.\d+){{3}}):\d+[^{_END}]*(?<![.,;:!?])", re.IGNORECASE
@@ -15,7 +16,8 @@ def links_in(text: str) -> list[str]:
 
 
 def typed_links(text: str) -> list[str]:
-    return [*links_in(text), *(f"http://{bare}" for bare in _BARE_LOCAL.findall(text))]
+    bare = [f"http://{address}" for address in _BARE_LOCAL.findall(text)]
+    return [*links_in(text), *bare, *_FILE.findall(text)]
 
 
 def with_scheme(address: str) -> str:

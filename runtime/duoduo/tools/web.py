@@ -67,7 +67,7 @@ class Web:
             from duoduo.tools.fetch import parse
 
             url = parse(call["url"])
-            if self._is_known(permissions, str(url)):
+            if self.is_known(permissions, str(url)):
                 return None
             return Ask(f"Open {url}", needs=(url.host,))
 
@@ -111,9 +111,9 @@ class Web:
         text = document.text or "[The page has no text. It may need a browser to run its scripts.]"
         return Outcome(text, facts=facts, images=document.images)
 
-    def _is_known(self, permissions: Permissions, url: str) -> bool:
+    def is_known(self, permissions: Permissions, url: str) -> bool:
         """Whether the model cannot have packed anything into it: the owner's, or a result's."""
-        known = self._typed(permissions)
+        known = self.typed(permissions)
         for event in self._recent(permissions):
             if isinstance(event.body, Message):
                 known += event.body.links
@@ -124,9 +124,10 @@ class Web:
     def _typed_origins(self, permissions: Permissions) -> set[str]:
         from duoduo.tools.fetch import origin_of
 
-        return set(filter(None, map(origin_of, self._typed(permissions))))
+        return set(filter(None, map(origin_of, self.typed(permissions))))
 
-    def _typed(self, permissions: Permissions) -> list[str]:
+    def typed(self, permissions: Permissions) -> list[str]:
+        """The addresses in the owner's recent messages."""
         own = [event for event in self._recent(permissions) if event.origin == "owner"]
         return [link for event in own for link in typed_links(event.text)]
 
