@@ -15,9 +15,9 @@ from tests.harness import MAIN, Cli
 from bench.homes import home
 from duoduo.core import Core
 from duoduo.events import Cleared, Event, Message, ModelUsage, Reply
+from duoduo.operations.web import VIEWS
 from duoduo.testing.clock import FakeClock
 from duoduo.testing.model import ScriptedModel
-from duoduo.web.views import VIEWS
 
 WORDS = [
     "".join(parts)

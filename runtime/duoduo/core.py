@@ -39,6 +39,7 @@ from duoduo.memory.memory import Memory
 from duoduo.refusal import Failure, Refusal
 from duoduo.sessions.commands import Commands, recognised
 from duoduo.sessions.conversations import Conversations
+from duoduo.sessions.directory import Directory
 from duoduo.sessions.notify import Notifier
 from duoduo.sessions.permissions import PermissionRules
 from duoduo.sessions.remembering import Remembering
@@ -120,6 +121,7 @@ class Core:
         self._computer: Computer | None = None
 
         memory_pages = self.memory.memory_pages
+        self.directory = Directory(memory_pages)
         rules = PermissionRules(memory_pages, self.skills)
         borrow = JobPermissions(self.routines, rules).borrow
         self._remembering = Remembering(self.memory, self.approvals, rules)

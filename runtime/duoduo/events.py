@@ -394,6 +394,7 @@ class Compacted(Payload, frozen=True):
     runtime: str
     began: str = ""  # When the conversation did.
     local_only: bool = False  # It covers words that must not leave this machine.
+    freed: int = 0  # About how many tokens shorter the history is for it.
 
 
 class Cleared(Payload, frozen=True):

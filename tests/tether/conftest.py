@@ -1,4 +1,8 @@
+import shutil
+
 import pytest
+from playwright.async_api import async_playwright
+from tests.harness import require
 from tests.tether.owner import Tether
 
 from duoduo.channel import Host
@@ -19,3 +23,19 @@ async def tether(fresh):
     host = Host(fresh.duo.home, "tether", fresh.duo.environment, operate=None)
     assert (await fresh.enrol(Passkeys(host).invite())).status_code == 200
     return fresh
+
+
+@pytest.fixture
+async def page():
+    """Chromium, with a device that can hold a passkey."""
+    require(shutil.which("chromium"), "Chromium")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = await browser.new_page(viewport={"width": 420, "height": 860})
+        devtools = await page.context.new_cdp_session(page)
+        await devtools.send("WebAuthn.enable")
+        abilities = dict.fromkeys(("hasResidentKey", "hasUserVerification", "isUserVerified"), True)
+        options = {"protocol": "ctap2", "transport": "internal", **abilities}
+        await devtools.send("WebAuthn.addVirtualAuthenticator", {"options": options})
+        yield page
+        await browser.close()

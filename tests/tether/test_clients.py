@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from mcp.client.auth import OAuthClientProvider
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 from tests import partitions
 from tests.harness import require
 from tests.tether.owner import free_port, use
@@ -42,21 +41,6 @@ class Storage:
 
     async def set_client_info(self, client):
         self.client = client
-
-
-@pytest.fixture
-async def page():
-    require(shutil.which("chromium"), "Chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(viewport={"width": 420, "height": 860})
-        devtools = await page.context.new_cdp_session(page)
-        await devtools.send("WebAuthn.enable")
-        abilities = dict.fromkeys(("hasResidentKey", "hasUserVerification", "isUserVerified"), True)
-        options = {"protocol": "ctap2", "transport": "internal"} | abilities
-        await devtools.send("WebAuthn.addVirtualAuthenticator", {"options": options})
-        yield page
-        await browser.close()
 
 
 async def test_from_enrolment_to_a_claim_in_a_terminal_session(fresh, duo, model, page, tmp_path):

@@ -11,10 +11,23 @@ WEB = "web:main"
 TRIP = """Three trains fit. I would take the **09:38**: it is direct, and an aisle seat is free.
 
 | Leaves | Arrives | Changes | Fare |
-|---|---|---|---|
+|---|---|---|--:|
 | 07:12 | 11:40 | 1 | €49 |
 | 09:38 | 13:31 | direct | €62 |
 | 11:05 | 15:52 | 2 | €38 |"""
+RENAMING = """This names each scan after the day on which it was made:
+
+```python
+from datetime import date
+from pathlib import Path
+
+for scan in Path("scans").glob("*.pdf"):
+    day = date.fromtimestamp(scan.stat().st_mtime)
+    scan.rename(scan.with_stem(f"{day} {scan.stem}"))  # 2027-01-04 invoice.pdf
+```
+
+- Run it **once**, or each name gets a second date.
+- `with_stem` needs Python 3.9 or later: https://docs.python.org/3/library/pathlib.html"""
 
 
 def priced(text):
@@ -111,3 +124,25 @@ async def lived_in(duo):
     model.will(call("Recall", query="train seat"), call("Read", path="trains.csv"), priced(TRIP))
     await duo.say("Which of the trains in trains.csv should I take on Friday?", WEB)
     await duo.op("settings accept")
+
+
+async def more_conversations(duo):
+    """Several on the page, one of them unread, and a last word in the main one."""
+    for name, question, answer in (
+        (
+            "leeks",
+            "What can I cook with leeks tonight?",
+            "A leek and potato soup takes an hour.",
+        ),
+        ("scan", "Write a script that puts the date in each scan's name", RENAMING),
+        ("letter", "Draft a note to the landlord about the boiler", "Here is a short, polite one."),
+    ):
+        duo.clock.jump(1500)
+        duo.model.will(priced(answer))
+        await duo.say(question, f"web:{name}")
+    for key in ("web:leeks", "web:scan", "stdio:desk"):
+        await duo.op("conversation read", key=key, through=duo.events()[-1].seq)
+    await duo.op("session alias", target=WEB, name="Friday's train")
+    await duo.op("session alias", target="stdio:desk", name="Desk")
+    duo.model.will(priced("Good choice. The **09:38** is due in at 13:31, in time for lunch."))
+    await duo.say("I will take that one.", WEB)

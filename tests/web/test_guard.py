@@ -2,19 +2,12 @@ import socket
 
 import httpx2
 import pytest
-from tests.web.scene import lived_in
 
 from duoduo.refusal import Refusal
 from duoduo.store import sign_in
 from duoduo.testing.script import call
-from duoduo.web.views import PARTS, VIEWS
 
-DATA = [
-    "/v1/status",
-    "/v1/events",
-    "/download?path=x",
-    *(f"/views/{name}" for name in (*VIEWS, *PARTS)),
-]
+DATA = ["/v1/status", "/v1/events", "/live", "/download?path=x"]
 
 
 @pytest.fixture
@@ -39,7 +32,7 @@ async def test_every_route_needs_the_token_and_the_cookie_opens_only_the_frame(d
         ]
     )
     assert [(await http.get(path)).status_code for path in ("/", "/static/page.js")] == [200, 200]
-    for path in [*DATA, "/static/%2e%2e/views.py"]:
+    for path in [*DATA, "/static/%2e%2e/routes.py"]:
         assert (await http.get(path)).status_code in (401, 404), path
     assert (await http.post("/v1/messages", json={"session": "a", "text": "x"})).status_code == 401
     old = signed(duo)
@@ -47,8 +40,9 @@ async def test_every_route_needs_the_token_and_the_cookie_opens_only_the_frame(d
     assert (await http.get("/", headers=old)).status_code == 401
 
 
-async def test_an_open_page_gets_nothing_more_after_a_new_token(duo, http):
-    async with http.stream("GET", "/v1/events", headers=signed(duo)) as stream:
+@pytest.mark.parametrize("path", ["/v1/events", "/live"])
+async def test_an_open_page_gets_nothing_more_after_a_new_token(duo, http, path):
+    async with http.stream("GET", path, headers=signed(duo)) as stream:
         sign_in.token(duo.home, new=True)
         await duo.say("PRIVATE")
         assert b"PRIVATE" not in await stream.aread()
@@ -110,16 +104,6 @@ async def test_workspace_files_are_downloads_and_links_out_are_not_followed(duo,
         assert (
             await http.get("/download", params={"path": path}, headers=signed(duo))
         ).status_code == 404
-
-
-async def test_each_view_renders_empty_and_full(duo, http):
-    for fill in (None, lived_in):
-        if fill:
-            await fill(duo)
-        for name in VIEWS:
-            response = await http.get(f"/views/{name}", headers=signed(duo))
-            assert response.status_code == 200, name
-            assert 'role="alert"' not in response.text, name
 
 
 def test_a_taken_port_does_not_stop_the_daemon(cli):

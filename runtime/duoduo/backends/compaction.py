@@ -131,8 +131,17 @@ async def _compact(
     later = [block.first.seq for block in blocks[cut:] if block.first.seq < through]
     runtime = turn.setup.settings[keys.RUNTIME]
     kept = (*pinned, *later)
-    turn.record(Compacted(summary, through, kept, runtime, history.began, history.local_only))
+    gone = [block for block in blocks[:cut] if block.first.seq not in pinned]
+    freed = _freed(gone, request.summary_of(history), summary)
+    turn.record(
+        Compacted(summary, through, kept, runtime, history.began, history.local_only, freed)
+    )
     return True
+
+
+def _freed(gone: list[Block], old_summary: str, new_summary: str) -> int:
+    before = words.tokens(old_summary) + sum(request.size_of(block.messages) for block in gone)
+    return before - words.tokens(new_summary)
 
 
 async def _summary(

@@ -12,15 +12,15 @@ from duoduo.environment import Environment
 from duoduo.home import Home
 from duoduo.operations import dispatch, registry
 from duoduo.operations.dispatch import printable
-from duoduo.refusal import Failure, Refusal
-from duoduo.store import descriptors
+from duoduo.operations.model import is_chosen
+from duoduo.refusal import Failure
 
 MAX_SHOWN = 30
 Arguments = dict[str, Any]  # Those of the operation `model connect`.
 
 
 def choose_model(home: Home) -> None:
-    if _has_model(home):
+    if is_chosen(home, Environment(home.env_file)):
         return
     if _is_terminal():
         connect(home, {})
@@ -44,17 +44,6 @@ def connect(home: Home, given: Arguments) -> int:
             arguments = {}
         else:
             return 0
-
-
-def _has_model(home: Home) -> bool:
-    try:
-        values = descriptors.load(home.kernel / "config" / "global.md").values
-    except Refusal:  # The conversation names the broken file.
-        return True
-    if Environment(home.env_file).get("ALADUO_BASE_URL"):
-        return True
-    is_named = "builtin.local_model" in values or "builtin.model" in values
-    return is_named or values.get("runtime", "builtin") != "builtin"
 
 
 def _try(home: Home, arguments: Arguments) -> str:

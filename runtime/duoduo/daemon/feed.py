@@ -4,12 +4,14 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable
 
+from msgspec import structs
 from sse_starlette import EventSourceResponse
 from starlette.types import Receive, Scope, Send
 
 from duoduo.core import Core
-from duoduo.events import Event
+from duoduo.events import Delta, Event, Json, Retrying
 from duoduo.home import kind_of
+from duoduo.sessions.scrollback import ends_stream
 
 MAX_BEHIND = 20_000  # A reader this far behind is cut off. It can ask again with `after`.
 
@@ -73,14 +75,41 @@ class Feed(EventSourceResponse):
             if event.seq > self._start:
                 break
             if self._wants(event.session_key):
-                yield _frame(event)
+                yield self._frame(event)
         while not (self._overrun and self._queue.empty()):
-            yield _frame(await self._queue.get())
+            yield self._frame(await self._queue.get())
+
+    def _frame(self, event: Event) -> dict[str, str]:
+        # ASCII keeps U+2028 and its like from splitting the line in a careless reader.
+        frame = {"data": json.dumps(self._data(event))}
+        if event.id:
+            frame["id"] = event.id
+        return frame
+
+    def _data(self, event: Event) -> Json:
+        return event.to_json()
 
 
-def _frame(event: Event) -> dict[str, str]:
-    # ASCII keeps U+2028 and its like from splitting the line in a careless reader.
-    frame = {"data": json.dumps(event.to_json())}
-    if event.id:
-        frame["id"] = event.id
-    return frame
+class PageFeed(Feed):
+    """Everything, beginning with what each running turn has streamed so far.
+
+    An event that is not stored has the number of the last one that was. From that, the page tells
+    whether a conversation that it has read holds those words already.
+    """
+
+    def __init__(self, core: Core) -> None:
+        super().__init__(core, session="", kind="", after=None, unread=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        for key, work in self._core.conversations.working.items():
+            if work.turn and work.turn.waiting:
+                self._offer(Event(key, Retrying(work.turn.waiting)))
+            elif work.turn and work.turn.shown_so_far:
+                self._offer(Event(key, Delta(work.turn.shown_so_far)))
+        await super().__call__(scope, receive, send)
+
+    def _offer(self, event: Event) -> None:
+        super()._offer(structs.replace(event, seq=event.seq or self._core.store.spine.seq))
+
+    def _data(self, event: Event) -> Json:
+        return {**event.to_json(), "ends_stream": ends_stream(event)}

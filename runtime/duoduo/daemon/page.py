@@ -1,17 +1,16 @@
-"""The local page's port. Its templates load at the first visit, so an idle daemon stays small."""
+"""The local page's port. Its routes load at the first visit, so an idle daemon stays small."""
 
 import functools
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from starlette.types import ASGIApp
 
 from duoduo.core import Core
+from duoduo.daemon.feed import PageFeed
 from duoduo.daemon.sockets import configuration, serving
-from duoduo.gateways.supervisor import Supervisor
-from duoduo.operations import dispatch, registry
-from duoduo.operations.registry import Caller, Context
+from duoduo.operations.registry import Caller
 from duoduo.refusal import Refusal
 from duoduo.web.guard import Guard
 
@@ -24,21 +23,16 @@ class PageStatus(NamedTuple):
 
 
 @asynccontextmanager
-async def page(core: Core, supervisor: Supervisor, api: ASGIApp) -> AsyncIterator[PageStatus]:
+async def page(core: Core, api: ASGIApp) -> AsyncIterator[PageStatus]:
     """Serve the page if its port is free. The daemon runs either way."""
     store = core.store
     caller = Caller("owner", "")
 
-    async def operate(name: str, arguments: dict[str, Any]) -> Any:
-        context = Context(store.home, caller, lambda kind, value: None, core, supervisor)
-        result = await dispatch.perform(context, registry.find(name), arguments)
-        return store.door.mask()(result)
-
     @functools.cache
     def application() -> ASGIApp:
-        from duoduo.web import views
+        from duoduo.web import routes
 
-        return views.application(operate, api)
+        return routes.application(store.home, functools.partial(PageFeed, core), api)
 
     async with AsyncExitStack() as stack:
         try:

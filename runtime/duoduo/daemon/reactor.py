@@ -86,7 +86,7 @@ class Daemon:
             core.start()
             stack.push_async_callback(self.supervisor.close)
             await self.supervisor.resume()
-            self._page = await stack.enter_async_context(page(core, self.supervisor, self._api))
+            self._page = await stack.enter_async_context(page(core, self._api))
             await stack.enter_async_context(self.sockets.listening(self._home.socket, Caller()))
             stack.enter_context(self._watcher)
             for step in (self._collect, self._poll_jobs, self._wake, self._rescan, self._tick):

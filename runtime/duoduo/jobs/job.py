@@ -137,6 +137,7 @@ class JobState(State):
     set_back: SetBack | None = None
     snoozed: float = 0  # Until when a reminder was last put off.
     unread: int = 0  # A reminder's last notice, until somebody has read it.
+    last_sent: int = 0  # The same, read or not.
 
     def occasion(self, what: str) -> str:
         """A name for something that is to happen once."""

@@ -61,6 +61,7 @@ class Reminders:
         notice = Notice(f"{heading}: {job.mission}", job=job.name, reminder=True)
         once = f"reminder {job.name} {occasion}"
         state.unread = self._store.door.notice(self._place(job, state), notice, once=once).seq
+        state.last_sent = state.unread
         state.status = JobStatus.SENT
 
     def follow(self, job: Job, state: JobState) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
@@ -28,6 +29,24 @@ def install_named(context: Context, name: str) -> dict[str, Any]:
         context,
         channel.find(name.strip().lower().removeprefix("@openduo/channel-").partition("@")[0]),
     )
+
+
+@operation("channel set")
+def set_variable(
+    context: Context,
+    name: str,
+    *,
+    value: Annotated[str, Option("A file that holds it, or - to paste it.", reads=True)],
+) -> dict[str, Any]:
+    """Store one of a channel's variables in .env. An empty value removes it."""
+    is_well_formed = re.fullmatch(r"[A-Z][A-Z0-9_]*[A-Z0-9]", name)
+    prefixes = channel.declared_variables().prefixes
+    if not is_well_formed or not name.startswith(prefixes):
+        known = ", ".join(sorted(set(prefixes)))
+        raise Refusal("bad_value", f"Name a channel's variable. They begin with: {known}.")
+    context.core.store.environment.set(name, value.strip() or None)
+    done = "stored" if value.strip() else "removed"
+    return {"text": f"{name} is {done}. That applies when its channel next starts."}
 
 
 def install(context: Context, entry: RegisteredChannel) -> dict[str, Any]:

@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
+from duoduo.environment import Environment
+from duoduo.home import Home
 from duoduo.operations import layout
 from duoduo.operations.registry import Context, Option, operation
+from duoduo.refusal import Refusal
 
 if TYPE_CHECKING:
     from duoduo.backends.builtin.catalogue import LocalModel
@@ -82,7 +85,6 @@ def use(context: Context, name: str) -> dict[str, Any]:
     optional :QUANTISATION or /FILE.
     """
     from duoduo.backends.builtin import catalogue, proofs
-    from duoduo.environment import Environment
     from duoduo.operations import dispatch, registry
 
     entry = catalogue.find(pull(context, name)["name"])
@@ -104,6 +106,20 @@ async def check(context: Context) -> list[dict[str, Any]]:
 
     checks = probe(context.core.runner, context.core.builder)
     return [{"ok": each.ok, "text": each.text} async for each in checks]
+
+
+def is_chosen(home: Home, environment: Environment) -> bool:
+    """Whether the owner has said which model to use."""
+    from duoduo.store import descriptors
+
+    try:
+        values = descriptors.load(home.kernel / "config" / "global.md").values
+    except Refusal:  # The conversation names the broken file.
+        return True
+    if environment.get("ALADUO_BASE_URL"):
+        return True
+    is_named = "builtin.local_model" in values or "builtin.model" in values
+    return is_named or values.get("runtime", "builtin") != "builtin"
 
 
 def _row(context: Context, entry: "LocalModel", in_use: bool) -> dict[str, Any]:

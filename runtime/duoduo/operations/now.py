@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from duoduo.events import Answer
     from duoduo.sessions.work import Work
 
+_NOT_THE_MODELS_FAULT = ("cancelled", "task_failed", "cap_reached", "background_paused")
 _WORKING = layout.table("session", "seconds", "tool", "request", empty="Resting.")
 _HEALTH = layout.table("part", "ok", "text", empty="")
 
@@ -35,7 +37,8 @@ async def now(context: Context) -> dict[str, Any]:
     This calls no model and no service.
     """
     core = context.core
-    health = [_sandbox(core), await _model(core), *_connections(context), *_channels(context)]
+    health = [_sandbox(core), await _model(core), *_spending(core)]
+    health += [*_connections(context), *_channels(context)]
     return {
         "working": [_work(core, key, work) for key, work in core.conversations.working.items()],
         "health": [each._asdict() for each in health],
@@ -45,14 +48,30 @@ async def now(context: Context) -> dict[str, Any]:
 
 def _work(core: "Core", key: str, work: "Work") -> dict[str, Any]:
     from duoduo.events import ToolUse
+    from duoduo.sessions.directory import shortened
 
     return {
         "session": key,
         "seconds": round(core.store.clock.time() - work.started),
         "tools": [use.body.name for use in core.store.timeline.open_turn(key, ToolUse)],
         "tool": work.turn.tool if work.turn else "",
-        "request": work.messages[0].text[:200],
+        "request": shortened(_mission(core, key) or work.messages[0].text, 200),
     }
+
+
+def _mission(core: "Core", key: str) -> str:
+    """What a routine or a task is for. Its message wraps that in instructions for the model."""
+    from duoduo.session_kinds import JOB
+
+    name = key.partition(":")[2]
+    if JOB.holds(key):
+        with suppress(Failure):  # Its file may have gone since it began.
+            return core.routines.state(name).task.mission or core.routines.find(name)[0].mission
+    return ""
+
+
+def _spending(core: "Core") -> list[Health]:
+    return [Health("Spending", False, stop.text) for stop in core.spending.stops() if stop.cap]
 
 
 def _sandbox(core: "Core") -> Health:
@@ -64,7 +83,6 @@ def _sandbox(core: "Core") -> Health:
 
 
 async def _model(core: "Core") -> Health:
-    from duoduo.events import Failed
     from duoduo.store import keys
 
     try:
@@ -76,6 +94,12 @@ async def _model(core: "Core") -> Health:
     name = f"{model.name} on {runtime}."
     if model.account:
         name = f"{model.name} on {runtime}, using a {model.account}."
+    return _how_it_answers(core, name)
+
+
+def _how_it_answers(core: "Core", name: str) -> Health:
+    from duoduo.events import Failed
+
     for work in core.conversations.working.values():
         if work.turn and work.turn.waiting:
             return Health("Model", False, f"{name} {work.turn.waiting}")
@@ -92,7 +116,7 @@ def _last_model_answer(core: "Core") -> "Answer | None":
 
     for event in islice(core.store.spine.backwards(), 100):
         match event.body:
-            case Failed(code="cancelled" | "task_failed"):
+            case Failed(code=code) if code in _NOT_THE_MODELS_FAULT:
                 continue
             case Reply(command=None) | Failed(command=None) as answer:
                 return answer

@@ -82,17 +82,19 @@ def history(
 ) -> dict[str, Any]:
     """Show what was said since a session was last cleared, and how full the window is."""
     from duoduo.sessions import transcript
+    from duoduo.store.session_folder import SessionFolder
 
     core = context.core
     key = target if ":" in target else core.store.sessions.resolve(target).key
     forgotten = core.memory.memory_pages.forgotten()
     entries = transcript.entries(core.store, forgotten, key, max(0, count))
-    usages = [each.usage for each in entries if each.usage and each.usage.context is not None]
+    folder = SessionFolder.of(core.store, key)
+    use = transcript.context_use(folder, core.store.mailboxes.retracted())
     return {
         "entries": [registry.as_json(each) for each in entries],
         "working": key in core.conversations.working,
-        "context": usages[-1].context if usages else None,
-        "window": usages[-1].window if usages else None,
+        "context": use.tokens,
+        "window": use.window,
     }
 
 

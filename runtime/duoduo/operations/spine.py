@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import TYPE_CHECKING, Annotated, Any
 
 from duoduo.operations.registry import Context, Option, operation
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from duoduo.lifecycle.erasure import Found
     from duoduo.memory.forgotten import Forgotten
 
-SEARCHED = 5000
 _SECRET = Option("A file that holds the secret, or - to type or pipe it.", reads=True)
 
 
@@ -68,17 +67,23 @@ def cat(
         raise Refusal("bad_value", "Give the date as year, month and day, such as 2026-12-31.")
     if session and ":" not in session and context.caller.role == "owner":
         session = store.sessions.resolve(session).key
-    is_indexed = session and store.home.session(session).exists()
-    events = store.mailboxes.since(session, 0) if is_indexed else store.spine.after(0)
-    last = store.spine.seq
     withheld = _withheld(context)  # Here, since the events are read in another thread.
 
     def is_wanted(event: "Event") -> bool:
         is_chosen = session in ("", event.session_key) and type in ("", event.type)
         return is_chosen and event.ts.startswith(date) and _visible(context, event)
 
-    so_far = takewhile(lambda event: event.seq <= last, events)
-    return (withheld.from_event(event).to_json() for event in filter(is_wanted, so_far))
+    wanted = filter(is_wanted, _so_far(context, session))
+    return (withheld.from_event(event).to_json() for event in wanted)
+
+
+def _so_far(context: Context, session: str) -> Iterator["Event"]:
+    """The events that are stored now: one session's, if it has a list of them, or else all."""
+    store = context.core.store
+    last = store.spine.seq
+    is_indexed = session and store.home.session(session).exists()
+    events = store.mailboxes.since(session, 0) if is_indexed else store.spine.after(0)
+    return takewhile(lambda event: event.seq <= last, events)
 
 
 @operation("spine show", show=_whole, inside=True)
@@ -139,25 +144,51 @@ def _report(found: "Found", answer: "Event | None") -> dict[str, Any]:
 
 
 @operation("spine tail", show=_lines)
-def tail(
+async def tail(
     context: Context,
     *,
     count: Annotated[int, Option("How many.", ("-n",))] = 50,
-    session: Annotated[str, Option("A session's whole key.")] = "",
+    session: Annotated[str, Option("A session's key, or part of one.")] = "",
     type: Annotated[str, Option("The start of an event type, such as agent.")] = "",
-    text: Annotated[str, Option("Words in the payload.")] = "",
+    text: Annotated[str, Option("An event's id, or words in any order.")] = "",
 ) -> list[dict[str, Any]]:
-    """Print the newest events, oldest first. A filter looks at the last 5,000."""
-    store = context.core.store
-    newest = store.mailboxes.backwards(session) if session else store.spine.backwards()
-    searched = islice(newest, SEARCHED)
-    wanted = (each for each in searched if each.type.startswith(type) and _mentions(each, text))
-    found = [event.to_json() for event in islice(wanted, max(0, count))]
-    return found[::-1]
+    """Print the newest events that fit, oldest first."""
+    events: list[dict[str, Any]] = []
+    before = context.core.store.spine.seq + 1
+    while before > 1 and len(events) < count:
+        found = await search(context, session, type, text, count - len(events), before)
+        events += found["events"]
+        before = found["reached"]
+    return events[::-1]
 
 
-def _mentions(event: "Event", text: str) -> bool:
-    if not text:
-        return True
-    payload = json.dumps(event.body.to_json(), ensure_ascii=False)
-    return text.casefold() in payload.casefold()
+@operation("spine search", hidden=True)
+async def search(
+    context: Context,
+    session: str = "",
+    type: str = "",
+    text: str = "",
+    count: int = 60,
+    before: int = 0,
+    after: int = 0,
+) -> dict[str, Any]:
+    """The newest events that fit between two numbers. To go on, give `reached` as `before`."""
+    import asyncio
+
+    from duoduo.store import spine_search
+    from duoduo.store.session_folder import SessionFolder
+
+    spine = context.core.store.spine
+    wanted = spine_search.Filter(type, session.strip(), text)
+    folder = SessionFolder.of(context.core.store, wanted.session)
+    end = min(before or spine.seq + 1, spine.seq + 1)
+    numbers = range(after + 1, end)
+    named = spine_search.named_in(spine, wanted)
+    if named:
+        found = spine_search.Found([named] if named.seq in numbers else [], numbers.start)
+    elif folder.path.exists():
+        found = await asyncio.to_thread(spine_search.in_session, folder, wanted, numbers, count)
+    else:
+        found = await asyncio.to_thread(spine_search.in_spine, spine, wanted, numbers, count)
+    events = [event.to_json() for event in found.events]
+    return {"events": events, "reached": found.reached, "newest": end - 1}

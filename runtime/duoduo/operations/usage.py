@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from duoduo.operations import layout
 from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Refusal, unknown
+from duoduo.wording import plural
 
 if TYPE_CHECKING:
     from duoduo.core import Core
+    from duoduo.sessions.spending import DayTotals, Totals
 
 GROUPINGS = ("day", "session", "partition", "model")
 MAX_DAYS = 36_500
@@ -25,17 +27,32 @@ def _show(usage: dict[str, Any]) -> str:
     for name, cap in usage["caps"].items():
         if cap["limit"] != "off":
             caps.append(f"{layout.cell(cap['used'])} of {cap['limit']} {name}")
-    return "\n\n".join([*tables, f"Today's caps: {'; '.join(caps) or 'none'}"])
+    sections = [*tables, _total_in_words(usage), f"Today's caps: {'; '.join(caps) or 'none'}"]
+    return layout.with_problems(sections, [stop["text"] for stop in usage["stopped"]])
+
+
+def _total_in_words(usage: dict[str, Any]) -> str:
+    total = usage["total"]
+    if total["calls"] and total["unpriced"] == total["calls"]:
+        cost = "cost unknown"
+    elif total["unpriced"]:
+        cost = f"${total['cost']:.4f} and {plural(total['unpriced'], 'call')} of unknown cost"
+    else:
+        cost = f"${total.get('cost', 0):.4f}"
+    amounts = f"{plural(total['calls'], 'call')}, {plural(total['tokens'], 'token')}, {cost}"
+    return f"Total for {plural(len(usage['days']), 'day')}: {amounts}"
 
 
 @operation("usage", show=_show)
-def usage(
+async def usage(
     context: Context,
     *,
     by: Annotated[str, Option("Only one of: day, session, partition, model.")] = "",
     days: Annotated[int, Option("How many days back, today included.")] = 30,
 ) -> dict[str, Any]:
-    """Show tokens and cost by day, session, partition and served model."""
+    """Show tokens and cost by day, session, partition and served model, and in all."""
+    import asyncio
+
     if by and by not in GROUPINGS:
         raise unknown("bad_value", "grouping", by, GROUPINGS)
     if not 1 <= days <= MAX_DAYS:
@@ -43,20 +60,36 @@ def usage(
     core = context.core
     today = core.store.clock.now().date()
     dates = [(today - timedelta(days=back)).isoformat() for back in reversed(range(days))]
-    report: dict[str, Any] = {}
-    for grouping in [by] if by else GROUPINGS:
-        report[f"by_{grouping}"] = _rows(core, dates, grouping)
+    ledger = await core.spending.days(dates)
+    report = await asyncio.to_thread(_sums, ledger, (by,) if by else GROUPINGS)
     report["caps"] = _caps(core)
+    report["stopped"] = [stop._asdict() for stop in core.spending.stops()]
     report["days"] = dates
     return report
 
 
-def _rows(core: "Core", dates: list[str], grouping: str) -> list[dict[str, Any]]:
+def _sums(ledger: dict[str, "DayTotals"], groupings: tuple[str, ...]) -> dict[str, Any]:
+    report: dict[str, Any] = {f"by_{each}": _rows(ledger, each) for each in groupings}
+    report["total"] = _total(ledger).reported()
+    return report
+
+
+def _total(ledger: dict[str, "DayTotals"]) -> "Totals":
+    from duoduo.sessions.spending import Totals
+
+    total = Totals()
+    for groups in ledger.values():
+        for totals in groups.values():
+            total.add(totals)
+    return total
+
+
+def _rows(ledger: dict[str, "DayTotals"], grouping: str) -> list[dict[str, Any]]:
     from duoduo.sessions.spending import Totals
 
     sums: dict[str, Totals] = {}
-    for day in dates:
-        for (session, model), totals in core.spending.totals(day).items():
+    for day, groups in ledger.items():
+        for (session, model), totals in groups.items():
             label = _label(grouping, day, session, model)
             if label:
                 sums.setdefault(label, Totals()).add(totals)

@@ -1,29 +1,45 @@
 """See the files in duoduo's own workspace."""
 
-import base64
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from duoduo.home import Home
 from duoduo.operations import layout
 from duoduo.operations.registry import Context, operation
 from duoduo.refusal import Refusal
 
-MAX_ENTRIES = 300
-
 
 @operation("workspace list", show=layout.table("path", "size", "changed", empty="It is empty."))
-def list_files(context: Context, folder: str = "") -> list[dict[str, Any]]:
+async def list_files(context: Context, folder: str = "") -> list[dict[str, Any]]:
     """List the workspace, or a folder in it."""
+    import asyncio
+
+    rows = _rows(locate(context.home, folder), context.home.workspace)
     try:
-        with os.scandir(_locate(context, folder)) as found:
-            shown = (each for each in found if each.name[0] != "." and not each.is_symlink())
-            rows = [_row(each, context.home.workspace) for each in islice(shown, MAX_ENTRIES)]
+        return await asyncio.to_thread(lambda: sorted(rows, key=_folders_first))
     except OSError as error:
         raise Refusal("no_such_folder", f"{folder}: {error.strerror}.") from None
-    return sorted(rows, key=lambda row: (row["size"] is not None, row["path"]))
+
+
+def locate(home: Home, name: str) -> Path:
+    """The real path of something in the workspace."""
+    from duoduo.tool import Permissions
+    from duoduo.tools import folders
+
+    real, _ = folders.locate(name or ".", Permissions("", (), True, home.workspace, True), home)
+    return real
+
+
+def _rows(folder: Path, root: Path) -> Iterator[dict[str, Any]]:
+    with os.scandir(folder) as found:
+        for entry in found:
+            if not entry.name.startswith(".") and not entry.is_symlink():
+                with suppress(FileNotFoundError):  # A running command has just removed it.
+                    yield _row(entry, root)
 
 
 def _row(entry: os.DirEntry[str], root: Path) -> dict[str, Any]:
@@ -35,21 +51,5 @@ def _row(entry: os.DirEntry[str], root: Path) -> dict[str, Any]:
     }
 
 
-@operation("workspace read", hidden=True)
-def read(context: Context, path: str) -> str:
-    from duoduo.store.attachments import MAX_BYTES
-    from duoduo.tools import folders
-
-    try:
-        return base64.b64encode(folders.read_bytes(_locate(context, path), MAX_BYTES)).decode()
-    except OSError as error:
-        raise Refusal("not_a_file", f"{path}: {error.strerror}.") from None
-
-
-def _locate(context: Context, name: str) -> Path:
-    from duoduo.tool import Permissions
-    from duoduo.tools import folders
-
-    return folders.locate(
-        name or ".", Permissions("", (), True, context.home.workspace, True), context.home
-    )[0]
+def _folders_first(row: dict[str, Any]) -> tuple[bool, str]:
+    return row["size"] is not None, row["path"]

@@ -1,12 +1,14 @@
 """The usage ledger and the daily caps. Both follow from the spine, so a restart resets neither."""
 
+import asyncio
 import dataclasses
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import NamedTuple, Self
 
 from msgspec import Struct, structs
@@ -36,6 +38,7 @@ class Totals(Struct):
     unpriced: int = 0
     tokens: int = 0
     background_tokens: int = 0
+    background_unpriced: int = 0
     # These two leave out what a subscription paid for.
     billed_usd: float = 0
     background_usd: float = 0
@@ -58,6 +61,7 @@ class Totals(Struct):
             totals.billed_usd = call.cost or 0
         if call.background:
             totals.background_tokens = tokens
+            totals.background_unpriced = totals.unpriced
             totals.background_usd = totals.billed_usd
         return totals
 
@@ -70,10 +74,22 @@ class Totals(Struct):
         return {name: value for name, value in structs.asdict(self).items() if value is not None}
 
 
+DayTotals = dict[tuple[str, str], Totals]  # By session and served model.
+
+
 class CapUse(NamedTuple):
     key: Key[Cap]
     used: float
     background: bool  # It limits background work alone.
+
+
+class Stop(NamedTuple):
+    """Why some work does not run now."""
+
+    background: bool  # Only background work has stopped.
+    cap: str  # Empty for a pause.
+    text: str
+    until: str | None
 
 
 class _AuthFailures(State):
@@ -84,7 +100,7 @@ class _AuthFailures(State):
 @dataclass
 class _Day:
     read: int = 0  # How many bytes of the day's ledger are in the totals.
-    totals: dict[tuple[str, str], Totals] = field(default_factory=dict)
+    totals: DayTotals = field(default_factory=dict)
 
 
 class Spending:
@@ -93,6 +109,7 @@ class Spending:
         self._folder = store.home.var / "usage"
         self._auth_failures = StateFile(store.home.var / "auth-failures.json", _AuthFailures)
         self._days: dict[str, _Day] = defaultdict(_Day)
+        self._reading_past = asyncio.Lock()
         self._held: list[Event[ModelUsage]] = []
         store.projections.add(self._project)
 
@@ -113,17 +130,14 @@ class Spending:
     def check(self, background: bool) -> None:
         """Refuse a model call that a cap or a pause forbids."""
         self.store_held()
-        settings = self._store.config.host()
-        for cap in self.caps():
+        for cap, limit in self._reached():
             if cap.background and not background:
                 continue
-            limit = settings[cap.key]
-            if limit != "off" and cap.used >= limit:
-                cause = _cap_reached(cap, limit)
-                if background:
-                    once = f"{self._store.clock.today()} {cap.key.name} {limit}"
-                    tell_owner(self._store, cause, once=once)
-                raise Refusal("cap_reached", cause)
+            cause = _cap_reached(cap, limit)
+            if background:
+                once = f"{self._store.clock.today()} {cap.key.name} {limit}"
+                tell_owner(self._store, cause, once=once)
+            raise Refusal("cap_reached", cause)
         if background and self._failures() >= MAX_AUTH_FAILURES:
             raise Refusal("background_paused", _PAUSED)
 
@@ -139,6 +153,27 @@ class Spending:
             return [_PAUSED]
         return self._auth_failures.problems()
 
+    def stops(self) -> list[Stop]:
+        """Each cap that is reached, and a pause if there is one."""
+        tomorrow = self._store.clock.now().date() + timedelta(days=1)
+        found = []
+        for cap, limit in self._reached():
+            cause = _cap_reached(cap, limit)
+            found.append(Stop(cap.background, cap.key.name, cause, f"{tomorrow}T00:00+00:00"))
+        if self._failures() >= MAX_AUTH_FAILURES:
+            found.append(Stop(background=True, cap="", text=_PAUSED, until=None))
+        return found
+
+    async def days(self, dates: Sequence[str]) -> dict[str, DayTotals]:
+        """The totals of many days. Past ones are read in a thread; every call adds to today's."""
+        today = self._store.clock.today()
+        past = [day for day in dates if day != today]
+        async with self._reading_past:
+            found = await asyncio.to_thread(lambda: {day: self.totals(day) for day in past})
+        if today in dates:
+            found[today] = dict(self.totals(today))
+        return found
+
     def caps(self) -> list[CapUse]:
         """Each daily cap, with what has been used of it today."""
         today = Totals()
@@ -151,8 +186,8 @@ class Spending:
             CapUse(keys.CAP_BACKGROUND_TOKENS, today.background_tokens, background=True),
         ]
 
-    def totals(self, date: str) -> dict[tuple[str, str], Totals]:
-        """One day's calls by session and served model. Each row of the ledger is read once."""
+    def totals(self, date: str) -> DayTotals:
+        """Each row of the ledger is read once."""
         path = self._folder / date
         if not path.exists():
             return {}
@@ -168,6 +203,13 @@ class Spending:
                 group = (fields["session"], call.model or "not reported")
                 day.totals.setdefault(group, Totals()).add(Totals.of(call))
         return day.totals
+
+    def _reached(self) -> Iterator[tuple[CapUse, float]]:
+        settings = self._store.config.host()
+        for cap in self.caps():
+            limit = settings[cap.key]
+            if limit != "off" and cap.used >= limit:
+                yield cap, limit
 
     def _failures(self) -> int:
         state = self._auth_failures.load_or(_AuthFailures)

@@ -103,6 +103,11 @@ class Turn:
         held = self._mask.flush()
         return self._streamed + held if len(held) < MIN_LENGTH else self._streamed
 
+    @property
+    def shown_so_far(self) -> str:
+        """What readers have been sent of the model call that is under way."""
+        return self._streamed
+
     async def resume(self) -> str:
         """Take up a turn that a restart cut, and say what became of its calls.
 

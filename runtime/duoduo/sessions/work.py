@@ -19,6 +19,8 @@ from duoduo.sessions.outages import OutageWait
 from duoduo.sessions.turn import Turn
 from duoduo.store.session_registry import Access
 
+_CUT = "\n\n[Cut off here. "
+
 
 @dataclass
 class Work:
@@ -56,7 +58,14 @@ def with_streamed(answer: Answer, turn: Turn) -> Answer:
     streamed = turn.streamed().strip()
     if isinstance(answer, Reply) or not streamed or answer.code == "bad_model_output":
         return answer
-    return structs.replace(answer, text=f"{streamed}\n\n[Cut off here. {answer.text}]", cut=True)
+    return structs.replace(answer, text=f"{streamed}{_CUT}{answer.text}]", cut=True)
+
+
+def streamed_and_cause(failure: Failed) -> tuple[str, str]:
+    if not failure.cut:
+        return "", failure.text
+    streamed, _, cause = failure.text.rpartition(_CUT)
+    return streamed, cause.removesuffix("]")
 
 
 def failed(failure: Failure) -> Failed:

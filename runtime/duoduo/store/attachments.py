@@ -37,7 +37,7 @@ def store(folder: Path, named: Sequence[tuple[str, bytes]]) -> tuple[Attachment,
         file = f"{os.urandom(6).hex()}/{name}"
         atomic.write(folder / file, content)
         media_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
-        stored.append(Attachment(name, file, media_type, len(content)))
+        stored.append(Attachment(_shown_name(given_name), file, media_type, len(content)))
     return tuple(stored)
 
 
@@ -50,7 +50,14 @@ def store_image(folder: Path, image: Image) -> Attachment:
     return Attachment(name, file, image.media_type, len(content))
 
 
-def _safe_name(given: str) -> str:
+def _shown_name(given: str) -> str:
+    """The name that people see, and that a download gets."""
     last_part = re.split(r"[/\\]", given)[-1]
-    harmless = re.sub(r"[^\w.,()+ -]", "_", last_part)
+    printable = "".join(char if char.isprintable() else "_" for char in last_part)
+    return printable[-255:].strip(". ") or "file"
+
+
+def _safe_name(given: str) -> str:
+    """The name on the disk, which a model may put in a command."""
+    harmless = re.sub(r"[^\w.,()+ -]", "_", _shown_name(given))
     return harmless[-60:].strip(". ") or "file"

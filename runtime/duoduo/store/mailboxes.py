@@ -140,9 +140,7 @@ class Mailboxes:
         return self._retracted
 
     def _places(self, session: str) -> Iterator[tuple[int, Place, str]]:
-        for line in lines_backwards(self._folder(session) / "events"):
-            seq, day, offset, event_type = line.decode().split()
-            yield int(seq), Place(day, int(offset)), event_type
+        return map(listed_event, lines_backwards(self._folder(session) / "events"))
 
     def _bucket(self, key: str) -> Path:
         return self._projections.folder / "seen" / key[:2]
@@ -173,6 +171,12 @@ class Mailboxes:
                 row = " ".join(map(str, body.retracts))
                 projections.add_row(self._retractions, event.seq, row)
                 self._retracted = None
+
+
+def listed_event(row: bytes) -> tuple[int, Place, str]:
+    """The number, place and type in a row of a session's list of events."""
+    seq, day, offset, event_type = row.decode().split()
+    return int(seq), Place(day, int(offset)), event_type
 
 
 def dedup_key(session: str, message_id: str) -> str:

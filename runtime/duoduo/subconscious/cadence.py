@@ -151,7 +151,7 @@ class Subconscious:
 
     def problems(self) -> list[str]:
         partitions, problems = playlist(self._store.home)
-        advice = "Rename it to end in .pending to try it again."
+        advice = "`duoduo tick --retry` tries it again."
         for partition in partitions:
             for path in Inbox(partition).failed():
                 problems.append(f"{path} failed {MAX_ATTEMPTS} times. {advice}")

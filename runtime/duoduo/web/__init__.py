@@ -1,1 +1,1 @@
-"""The local page. Its views are templates over operations, and it has no logic of its own."""
+"""The local page: its files, and who may load them. All that it shows comes from operations."""

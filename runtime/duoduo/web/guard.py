@@ -16,7 +16,7 @@ from duoduo.store import sign_in
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
@@ -90,8 +90,11 @@ class _Visit:
 
     def add_headers(self, headers: MutableHeaders) -> None:
         headers.update(HEADERS)
+        if self._request.scope["path"].startswith("/static/"):
+            headers["Cache-Control"] = "no-cache"  # The browser may keep these, and asks each time.
         if self.is_at_own_address() and self._is_signing_in():
-            rules = f"Max-Age={COOKIE_SECONDS}; HttpOnly; SameSite=Strict"
+            # Firefox keeps a Strict cookie back when it reloads a page that a file led to.
+            rules = f"Max-Age={COOKIE_SECONDS}; HttpOnly; SameSite=Lax"
             headers.append("Set-Cookie", f"{self._cookie}={self._frame_pass}; {rules}")
 
     def _wants_frame(self) -> bool:

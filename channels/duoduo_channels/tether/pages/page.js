@@ -1,4 +1,6 @@
 // The two passkey ceremonies. Whatever goes wrong is shown as a sentence with a next step.
+"use strict";
+
 const form = document.querySelector("form");
 const outcome = document.querySelector("#outcome");
 const query = location.search.slice(1);
