@@ -1,5 +1,6 @@
 """The wiring: one home with everything that works on it. Features meet here and nowhere else."""
 
+import asyncio
 import functools
 import os
 from collections.abc import Callable, Mapping
@@ -37,6 +38,7 @@ from duoduo.lifecycle.drift import Drift
 from duoduo.lifecycle.refresh import Refresh
 from duoduo.memory.memory import Memory
 from duoduo.refusal import Failure, Refusal
+from duoduo.sessions import owner
 from duoduo.sessions.commands import Commands, recognised
 from duoduo.sessions.conversations import Conversations
 from duoduo.sessions.directory import Directory
@@ -153,6 +155,12 @@ class Core:
             self._computer = Computer(self.store, self._page_address)
         return self._computer
 
+    async def warm_up(self) -> None:
+        """Read in threads what an old home has much of, before anything needs it in a hurry."""
+        await self.memory.load()
+        keys = [session.key for session in self.store.sessions.all()]
+        await asyncio.to_thread(lambda: [owner.last_wrote(self.store, key) for key in keys])
+
     def submit(self, incoming: Incoming) -> Event:
         """Take a message for a conversation."""
         if self.store.kinds.of(incoming.session).is_mailbox:
@@ -211,6 +219,7 @@ class Core:
     async def close(self) -> None:
         await self.scheduler.stop()
         await self.conversations.stop()
+        await self.approvals.close()
         if self._computer:
             await self._computer.close()
         await self.benches.close()
@@ -252,10 +261,10 @@ class Core:
     async def _run_command(self, message: Event[Message]) -> str:
         return await self._commands.run(message)
 
-    def _carry_out(self, action: Action) -> str:
+    async def _carry_out(self, action: Action) -> str:
         match action:
             case RestoreFiles():
-                return file_undo.restore(self.checkpoints, action.changes)
+                return await asyncio.to_thread(file_undo.restore, self.checkpoints, action.changes)
             case AdoptDefault():
                 return self.refresh.decide(action)
             case AcceptSkill():

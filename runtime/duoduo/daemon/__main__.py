@@ -60,6 +60,8 @@ async def serve(home: Home, starter: Starter) -> None:
 
 
 def main() -> None:
+    # A turn makes hundreds of system calls, and after each waits this long for a busy thread.
+    sys.setswitchinterval(0.0001)
     home = Home.from_environment()
     starter = Starter()
     try:

@@ -8,6 +8,7 @@ from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
     asynccontextmanager,
+    suppress,
 )
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +27,7 @@ from duoduo.events import Json
 from duoduo.gateways.supervisor import Supervisor
 from duoduo.home import Home
 from duoduo.operations.registry import Caller
+from duoduo.refusal import Failure
 from duoduo.tool import Permissions
 
 if TYPE_CHECKING:
@@ -91,6 +93,7 @@ class Daemon:
             stack.enter_context(self._watcher)
             for step in (self._collect, self._poll_jobs, self._wake, self._rescan, self._tick):
                 stack.push_async_callback(_end, asyncio.create_task(self._forever(step)))
+            stack.push_async_callback(_end, asyncio.create_task(self._warm_up()))
             log.info(
                 "duoduo %s is serving %s as process %s", __version__, self._home.root, os.getpid()
             )
@@ -104,6 +107,10 @@ class Daemon:
             except Exception:
                 log.exception("%s failed", step.__name__)
                 await self._clock.sleep(RESCAN_SECONDS)
+
+    async def _warm_up(self) -> None:
+        with suppress(Failure, OSError):  # Whatever needs the damaged part names it.
+            await self.core.warm_up()
 
     def _on_kernel_entry(self, path: Path) -> None:
         self._watcher.renew(path)

@@ -1,17 +1,20 @@
 """Erasing every copy of some words: in the spine, memory, files, checkpoints and Git's history."""
 
+import asyncio
 import mmap
 import os
 import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from duoduo.events import Event, Redacted
 from duoduo.memory import rulings
 from duoduo.memory.memory import Memory
+from duoduo.pacing import give_way
 from duoduo.refusal import Refusal
 from duoduo.sessions.conversations import Conversations
 from duoduo.store.git_rewrite import GitRewrite
@@ -40,8 +43,8 @@ class Found:
     left: list[Path]  # The owner's files, which are not changed.
 
     def rows(self) -> list[str]:
-        sessions = [event.session_key for event in self.events]
-        rows = [f"{plural(sessions.count(key), 'event')} in {key}" for key in sorted(set(sessions))]
+        counts = Counter(event.session_key for event in self.events)
+        rows = [f"{plural(counts[key], 'event')} in {key}" for key in sorted(counts)]
         rows += map(str, self.files)
         if self.checkpoints:
             rows.append(plural(len(self.checkpoints), "undo checkpoint"))
@@ -51,67 +54,94 @@ class Found:
 
 
 class Erasure:
-    def __init__(self, memory: Memory, conversations: Conversations, copies: Copies) -> None:
+    """`tending` is the lock that a partition holds while it runs."""
+
+    def __init__(
+        self, memory: Memory, conversations: Conversations, copies: Copies, tending: asyncio.Lock
+    ) -> None:
+        self._tending = tending
         self._memory = memory
         self._store = memory.store
         self._home = memory.store.home
         self._conversations = conversations
         self._copies = copies
 
-    def preview(self, text: str) -> Found:
-        return self._find(self._of_text(text))
+    async def preview(self, text: str) -> Found:
+        redaction = self._of_text(text)
+        found = await self._find(redaction)
+        found.events = await asyncio.to_thread(redaction.affected)
+        return found
 
     async def erase_text(self, text: str) -> Found:
         redaction = self._of_text(text)
-        self._require_rest(redaction.affected())
-        with self._memory.run("owner") as writer:
-            rulings.drop_lines_with(writer, text)
-        return await self._erase(redaction)
+        async with self._at_rest(await asyncio.to_thread(redaction.affected)):
+            with self._memory.run("owner") as writer:
+                rulings.drop_lines_with(writer, text)
+            return await self._erase(redaction)
 
     async def erase_event(self, event: Event, text: str) -> Found:
-        self._require_rest([event])
-        with self._memory.run("owner") as writer:
-            wordings = rulings.purge(writer, event)
-        redaction = Redaction.of_event(self._store, event, wordings, text)
-        record = Redacted(event.id, retracts=(event.seq,), drops=())
-        self._store.door.record(event.session_key, record, origin="owner")
-        for stored in files_of(event):
-            folder = (self._store.door.files(event.session_key) / stored.file).parent
-            shutil.rmtree(folder, ignore_errors=True)
-        return await self._erase(redaction)
+        async with self._at_rest([event]):
+            with self._memory.run("owner") as writer:
+                wordings = rulings.purge(writer, event)
+            redaction = await asyncio.to_thread(
+                Redaction.of_event, self._store, event, wordings, text
+            )
+            record = Redacted(event.id, retracts=(event.seq,), drops=())
+            self._store.door.record(event.session_key, record, origin="owner")
+            for stored in files_of(event):
+                folder = (self._store.door.files(event.session_key) / stored.file).parent
+                shutil.rmtree(folder, ignore_errors=True)
+            return await self._erase(redaction)
 
     def _of_text(self, text: str) -> Redaction:
         if len(text) < MIN_CHARS:
             raise Refusal("bad_value", f"Give a text of at least {MIN_CHARS} characters.")
         return Redaction(self._store, UnwantedWords([text]))
 
-    def _require_rest(self, events: list[Event]) -> None:
-        self._store.git.require_ready()
-        for key in {event.session_key for event in events} & self._conversations.working.keys():
-            advice = "Wait for it, or /cancel it, and try again."
-            raise Refusal("session_busy", f"{key} is in a turn. {advice}")
+    @asynccontextmanager
+    async def _at_rest(self, events: list[Event]) -> AsyncIterator[None]:
+        """Whatever has the words before it must not run meanwhile, since it could repeat them."""
+        async with self._tending:
+            self._store.git.require_ready()
+            keys = {event.session_key for event in events}
+            for key in keys & self._conversations.working.keys():
+                advice = "Wait for it, or /cancel it, and try again."
+                raise Refusal("session_busy", f"{key} is in a turn. {advice}")
+            with self._conversations.held(keys):
+                async with self._memory.recall.discarded():
+                    yield
 
     async def _erase(self, redaction: Redaction) -> Found:
         """The spine goes last: while it holds the words, a run that was cut can be repeated."""
-        await self._memory.recall.discard()
-        found = self._find(redaction)
+        found = await self._find(redaction)
         words = _InFiles(redaction)
         for path in found.files:
-            _erase_in(path, words)
+            with suppress(FileNotFoundError):
+                _erase_in(path, words)
+            await give_way()
         for digest in found.checkpoints:
             self._copies.discard(digest)
         if found.git_objects:
-            GitRewrite(self._home.kernel, words.star_out).run()
-        found.events = redaction.apply()
-        self._memory.memory_pages.reload()
+            await self._store.git.rewrite(lambda: self._rewrite(words).run())
+        found.events = await redaction.apply()
         self._conversations.histories.clear()
-        await self._memory.recall.discard()
+        self._conversations.runner.approvals.read_afresh()
+        await self._memory.memory_pages.load(afresh=True)
         return found
 
-    def _find(self, redaction: Redaction) -> Found:
+    async def _find(self, redaction: Redaction) -> Found:
+        """Everywhere but on the spine."""
         words = _InFiles(redaction)
-        git_objects = GitRewrite(self._home.kernel, words.star_out).affected()
-        found = Found(redaction.affected(), [], [], git_objects, [])
+        async with self._store.git.objects_held():
+            git_objects = await asyncio.to_thread(lambda: self._rewrite(words).affected())
+        found = Found([], [], [], git_objects, [])
+        await asyncio.to_thread(self._find_files, redaction, words, found)
+        return found
+
+    def _rewrite(self, words: "_InFiles") -> GitRewrite:
+        return GitRewrite(self._home.kernel, words.star_out)
+
+    def _find_files(self, redaction: Redaction, words: "_InFiles", found: Found) -> None:
         for path in filter(words.are_in, self._own_files()):
             is_too_large = path.stat().st_size > MAX_EDITED_BYTES
             (found.left if is_too_large else found.files).append(path)
@@ -123,7 +153,6 @@ class Erasure:
             content = self._copies.read(digest) or b""
             if words.star_out(content) != content:
                 found.checkpoints.append(digest)
-        return found
 
     def _own_files(self) -> Iterator[Path]:
         home = self._home

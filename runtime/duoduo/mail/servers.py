@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from imapclient import IMAPClient, exceptions
 
@@ -27,6 +28,19 @@ class Login:
         return network.trust(self.network)
 
 
+class Connection(IMAPClient):  # type: ignore[misc]
+    """Opening a large folder takes longer than a search of it, and the server keeps it current."""
+
+    _open_folder: tuple[str, bool] | None = None
+
+    def select_folder(self, folder: str, readonly: bool = False) -> dict[bytes, Any]:
+        if self._open_folder != (folder, readonly):
+            self._open_folder = None
+            self._as_opened: dict[bytes, Any] = super().select_folder(folder, readonly)
+            self._open_folder = (folder, readonly)
+        return self._as_opened
+
+
 @contextmanager
 def imap(login: Login) -> Iterator[IMAPClient]:
     client = open_imap(login)
@@ -41,7 +55,7 @@ def open_imap(login: Login) -> IMAPClient:
     """A connection that is signed in."""
     server = login.account.imap
     with explained(server):
-        client = IMAPClient(
+        client = Connection(
             server.host,
             server.port,
             ssl=not server.starttls,

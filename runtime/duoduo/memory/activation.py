@@ -1,24 +1,25 @@
 """How much each line is used, counted in days on which someone worked with duoduo."""
 
+import asyncio
 import os
-from collections import Counter, defaultdict
+import sys
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct
 
 from duoduo.events import Event, Input, Line, Message, ToolResult
 from duoduo.memory import pages
 from duoduo.memory.memory_pages import MemoryPages
-from duoduo.store.projections import rows
+from duoduo.store.changed_files import Stamp, is_settled, stamp_of
 from duoduo.store.spine import Place
 
 SPARKLINE_DAYS = 14
-
-
-class Use(NamedTuple):
-    day: str
-    kind: str  # `recalls`, `reads`, `helped` or `missed`.
+Days = list[str]  # In order, with one entry for each use.
+Uses = dict[str, list[Days]]  # By `recalls`, `reads`, `helped` or `missed`.
 
 
 class LineUse(Struct, frozen=True):
@@ -32,40 +33,78 @@ class LineUse(Struct, frozen=True):
     by_day: list[int]  # Its uses on each of the last days of work.
 
 
+class _UsesFile:
+    """The rows of the file of uses. It only grows, so each is read once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.size = 0
+        # By a line's id or a page's key, and then by kind.
+        self.days: dict[str, dict[str, Days]] = defaultdict(lambda: defaultdict(list))
+
+    def read_on(self) -> "_UsesFile":
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(self.size)
+            for row in file:
+                if row.endswith(b"\n"):
+                    _, day, kind, name = row[:-1].decode().split(" ", 3)
+                    insort(self.days[name][kind], sys.intern(day))
+                    self.size += len(row)
+        return self
+
+
 class Activation:
     def __init__(self, memory_pages: MemoryPages) -> None:
         self._memory_pages = memory_pages
         self._projections = memory_pages.store.projections
-        self._uses = self._projections.folder / "activation"
+        self._uses = _UsesFile(self._projections.folder / "activation")
         self._worked = self._projections.folder / "worked"
+        self._listed: tuple[Stamp | None, Days] = (None, [])
         self._marked = ""
         self._projections.add(self._project)
 
-    def worked_days(self) -> list[str]:
+    async def load(self) -> None:
+        """Read the uses in a thread. Otherwise the first report does, and holds up the loop."""
+        if not self._uses.size:
+            self._uses = await asyncio.to_thread(_UsesFile(self._uses.path).read_on)
+
+    def worked_days(self) -> Days:
         """A day that has not come yet was marked while the clock was wrong."""
-        marked = os.listdir(self._worked) if self._worked.exists() else []
-        today = self._memory_pages.store.clock.today()
-        return sorted(day for day in marked if day <= today)
+        stamp = stamp_of(self._worked)
+        if stamp != self._listed[0]:
+            trusted = stamp if is_settled(stamp) else None
+            self._listed = (trusted, sorted(os.listdir(self._worked)) if stamp else [])
+        marked = self._listed[1]
+        return marked[: bisect_right(marked, self._today())]
+
+    def idle_days(self, lines: Sequence[Line]) -> dict[str, int]:
+        """By line: the days of work since it was last used."""
+        worked = self.worked_days()
+        today = self._today()
+        uses = self._uses_of(lines)
+        return {line.id: _idle_days(line, uses[line.id], worked, today) for line in lines}
 
     def report(self, lines: Sequence[Line]) -> list[LineUse]:
         worked = self.worked_days()
-        uses = self._all_uses({line.audience for line in lines})
-        return [_summed(line, _uses_of(line, uses), worked) for line in lines]
+        uses = self._uses_of(lines)
+        return [_summed(line, uses[line.id], worked, self._today()) for line in lines]
 
-    def _all_uses(self, audiences: set[str]) -> dict[str, list[Use]]:
-        """By a line's id or a page's key."""
-        uses: dict[str, list[Use]] = defaultdict(list)
-        today = self._memory_pages.store.clock.today()
-        for _, row in rows(self._uses):
-            day, kind, name = row.split(" ", 2)
-            if day <= today:
-                uses[name].append(Use(day, kind))
-        for audience in audiences:
-            for gradient in self._memory_pages.gradients(audience).all().values():
-                if gradient.direction in ("helped", "missed"):
-                    day = gradient.evidence[0].ts[:10]
-                    uses[gradient.line].append(Use(day, gradient.direction))
-        return uses
+    def _today(self) -> str:
+        return self._memory_pages.store.clock.today()
+
+    def _uses_of(self, lines: Sequence[Line]) -> dict[str, Uses]:
+        days = self._uses.read_on().days
+        found: dict[str, Uses] = defaultdict(lambda: defaultdict(list))
+        for line in lines:
+            linked = {*pages.links(line.text), line.page} - {pages.BOARD}
+            for name in [line.id, *(page_key(line.audience, page) for page in linked)]:
+                for kind, used in days.get(name, {}).items():
+                    found[line.id][kind].append(used)
+        for audience in {line.audience for line in lines}:
+            for each in self._memory_pages.gradients(audience).testing(line.id for line in lines):
+                if each.direction in ("helped", "missed"):
+                    found[each.line][each.direction].append([each.evidence[0].ts[:10]])
+        return found
 
     def _project(self, event: Event, place: Place) -> None:
         if self._memory_pages.store.kinds.of(event.session_key).tends_memory:
@@ -85,31 +124,37 @@ class Activation:
     def _add_uses(self, event: Event, kind: str, names: Sequence[str]) -> None:
         for name in names:
             row = f"{event.ts[:10]} {kind} {' '.join(name.split())}"
-            self._projections.add_row(self._uses, event.seq, row)
+            self._projections.add_row(self._uses.path, event.seq, row)
 
 
 def page_key(audience: str, page: str) -> str:
     return " ".join(f"{audience}/{page}".split())
 
 
-def _uses_of(line: Line, uses: dict[str, list[Use]]) -> list[Use]:
-    linked = {*pages.links(line.text), line.page} - {pages.BOARD}
-    names = [line.id, *(page_key(line.audience, page) for page in linked)]
-    return [use for name in names for use in uses.get(name, ())]
+def _idle_days(line: Line, uses: Uses, worked: Days, today: str) -> int:
+    last_used = line.ts[:10]
+    for days in (days for of_kind in uses.values() for days in of_kind):
+        so_far = bisect_right(days, today)
+        if so_far:
+            last_used = max(last_used, days[so_far - 1])
+    return len(worked) - bisect_right(worked, last_used)
 
 
-def _summed(line: Line, uses: list[Use], worked: list[str]) -> LineUse:
-    by_kind = Counter(use.kind for use in uses)
-    by_day = Counter(use.day for use in uses)
-    said = line.ts[:10]
-    last_used = max([said, *by_day])
+def _summed(line: Line, uses: Uses, worked: Days, today: str) -> LineUse:
+    def so_far(kind: str) -> int:
+        return sum(bisect_right(days, today) for days in uses.get(kind, ()))
+
+    def on(day: str) -> int:
+        every = [days for of_kind in uses.values() for days in of_kind]
+        return sum(bisect_right(days, day) - bisect_left(days, day) for days in every)
+
     return LineUse(
         id=line.id,
-        reads=by_kind["reads"],
-        recalls=by_kind["recalls"],
-        helped=by_kind["helped"],
-        missed=by_kind["missed"],
-        worked_days=sum(day >= said for day in worked),
-        idle_days=sum(day > last_used for day in worked),
-        by_day=[by_day[day] for day in worked[-SPARKLINE_DAYS:]],
+        reads=so_far("reads"),
+        recalls=so_far("recalls"),
+        helped=so_far("helped"),
+        missed=so_far("missed"),
+        worked_days=len(worked) - bisect_left(worked, line.ts[:10]),
+        idle_days=_idle_days(line, uses, worked, today),
+        by_day=[on(day) for day in worked[-SPARKLINE_DAYS:]],
     )

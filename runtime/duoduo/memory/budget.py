@@ -12,6 +12,7 @@ from duoduo.store.settings import Settings
 
 MAX_NOTE_LINES = 200
 CLAIM_SHARE = 4  # Others' claims get one part in this many of the owner's board.
+Excess = Literal["claims", "lines", "tokens"]
 
 
 def limits(memory_pages: MemoryPages, audience: str) -> Settings:
@@ -20,20 +21,34 @@ def limits(memory_pages: MemoryPages, audience: str) -> Settings:
     return store.config.host() if audience == OWNER else store.settings(audience)
 
 
-def excess(
-    memory_pages: MemoryPages, board: Sequence[Line]
-) -> Literal["claims", "lines", "tokens"] | None:
-    """What a board has too many of."""
-    if not board:
-        return None
-    audience = board[0].audience
-    settings = limits(memory_pages, audience)
-    claims = sum(line.origin != "owner" for line in board)
-    if audience == OWNER and claims > max(1, settings[keys.BOARD_LINES] // CLAIM_SHARE):
-        return "claims"
-    if len(board) > settings[keys.BOARD_LINES]:
-        return "lines"
-    return "tokens" if _size(board) > settings[keys.BOARD_TOKENS] else None
+class Tally:
+    """How full a board is, as lines leave it."""
+
+    def __init__(self, memory_pages: MemoryPages, board: Sequence[Line]) -> None:
+        self._audience = board[0].audience if board else OWNER
+        settings = limits(memory_pages, self._audience)
+        self._most_lines = settings[keys.BOARD_LINES]
+        self._most_tokens = settings[keys.BOARD_TOKENS]
+        self._lines = len(board)
+        self._claims = sum(line.origin != "owner" for line in board)
+        self._tokens = _size(board)
+
+    def remove(self, line: Line) -> None:
+        self._lines -= 1
+        self._claims -= line.origin != "owner"
+        self._tokens -= _size([line])
+
+    def excess(self) -> Excess | None:
+        """What the board has too many of."""
+        if self._audience == OWNER and self._claims > max(1, self._most_lines // CLAIM_SHARE):
+            return "claims"
+        if self._lines > self._most_lines:
+            return "lines"
+        return "tokens" if self._tokens > self._most_tokens else None
+
+
+def excess(memory_pages: MemoryPages, board: Sequence[Line]) -> Excess | None:
+    return Tally(memory_pages, board).excess() if board else None
 
 
 def check_room(memory_pages: MemoryPages, line: Line) -> None:

@@ -48,7 +48,7 @@ def stamped(text: str, ts: str) -> str:
 
 
 def unstamped(text: str) -> str:
-    return _STAMP.sub("", text)
+    return _STAMP.sub("", text) if "(said " in text else text
 
 
 def stamp_of(text: str) -> str:

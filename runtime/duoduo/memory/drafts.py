@@ -28,7 +28,7 @@ def draft(
     if standing == "claimed":
         text = _as_claim(text, weakest.speaker)
     return Line(
-        id=pages.new_id(),
+        id=memory_pages.ledger.new_id(),
         audience=weakest.audience,
         page=page,
         text=dates.stamped(text, said),
@@ -74,9 +74,12 @@ def _check_wording(
         cause = "The text shares no word with the gradients that it cites."
         raise Refusal("unsupported_text", cause)
     if weakest.origin == "owner":
-        known = memory_pages.gradients(weakest.audience).all().values()
-        others = (each.words for each in known if each.origin != "owner" or each.unsure)
-        gate.check_not_borrowed(text, sources, others)
+        others = memory_pages.gradients(weakest.audience).where(_may_be_anothers).values()
+        gate.check_not_borrowed(text, sources, (each.words for each in others))
+
+
+def _may_be_anothers(gradient: Gradient) -> bool:
+    return gradient.origin != "owner" or gradient.unsure
 
 
 def _standing(text: str, gradients: Sequence[Gradient], weakest: Gradient, page: str) -> Standing:

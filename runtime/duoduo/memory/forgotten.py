@@ -4,6 +4,7 @@ The spine is never edited. Readers leave out each clause that repeats a forgotte
 that clause, so reverting a forget needs nothing but to stop leaving it out.
 """
 
+import functools
 import json
 import re
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from duoduo.memory.gradients import Gradient
 from duoduo.session_kinds import IMPORT
 
 GAP = "[forgotten]"
+_KEPT_CHARS = 400
 _PROSE = {"text", "quoted", "notes", "reasoning", "summary", "quote", "content"}
 _CLAUSE_END = re.compile(r"([,;] |[，；、]| (?:and|but|—|–) )")
 # How a clause speaks of the owner. A list about them has bullets in place of pronouns.
@@ -36,6 +38,12 @@ _DECORATION = re.compile(r"\((?:said \d{4}-\d\d-\d\d|inferred)\)|\[\[[^\[\]]*\]\
 
 
 def keywords(text: str) -> frozenset[str]:
+    """A line is asked about again and again. A long text is not worth keeping."""
+    return _kept_keywords(text) if len(text) <= _KEPT_CHARS else _kept_keywords.__wrapped__(text)
+
+
+@functools.lru_cache(maxsize=8192)
+def _kept_keywords(text: str) -> frozenset[str]:
     return frozenset(map(_keyword, words.terms(_DECORATION.sub("", text))))
 
 

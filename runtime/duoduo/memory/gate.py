@@ -106,7 +106,7 @@ def admit(
     if proposal.unsure or any(map(_is_unsure, cited)):
         gradient = _held_back(gradient)
     kept = memory_pages.gradients(proposal.audience)
-    for known in kept.all().values():
+    for known in kept.from_events(gradient.seqs):
         if known.id == gradient.id:
             return known
         if proposal.basis != "remembered" and known.id not in fresh and _covers(known, gradient):
@@ -176,7 +176,7 @@ def _cited_event(memory_pages: MemoryPages, citation: Citation, audience: str) -
         raise Refusal("internal_source", cause)
     left = memory_pages.forgotten().from_event(event)
     is_forgotten = _holds(event, citation.quote) and not _holds(left, citation.quote)
-    if is_forgotten or event.seq in memory_pages.withdrawn():
+    if is_forgotten or memory_pages.is_withdrawn([event.seq]):
         raise Refusal("retracted_source", f"The owner withdrew {event.id}, so it teaches nothing.")
     return left
 

@@ -1,14 +1,14 @@
 """Mechanical checks of one audience's memory. They use no model and change nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal
 
 from duoduo.events import Line
 from duoduo.memory import budget, ledger, pages, statements, words
-from duoduo.memory.gradients import Gradient
+from duoduo.memory.gradients import Gradient, Test
 from duoduo.memory.memory_pages import MemoryPages
 from duoduo.memory.pages import BOARD
 
@@ -40,30 +40,26 @@ def page_findings(memory_pages: MemoryPages, audience: str) -> Iterator[Finding]
     yield from _drifted(notes)
 
 
-def usable(memory_pages: MemoryPages, audience: str) -> list[Gradient]:
-    """Gradients whose evidence still stands."""
-    withdrawn = memory_pages.withdrawn()
+def usable(memory_pages: MemoryPages, gradients: Iterable[Gradient]) -> list[Gradient]:
+    """Those whose evidence still stands."""
     dismissed = memory_pages.ledger.seen[ledger.DISMISSED]
-    known = memory_pages.gradients(audience).all().values()
-    standing = [each for each in known if not each.seqs & withdrawn and each.id not in dismissed]
+    wanted = [each for each in gradients if each.id not in dismissed]
+    standing = [each for each in wanted if not memory_pages.is_withdrawn(each.seqs)]
     if memory_pages.has_waiting_changes:  # Otherwise the files of forgotten ones are gone.
         return [each for each in standing if not memory_pages.forgotten().takes(each)]
     return standing
 
 
 def unwoven(memory_pages: MemoryPages, audience: str) -> list[Gradient]:
-    """Gradients that wait for the weaver. One that says a line helped asks for no change."""
-    done = memory_pages.ledger.woven | memory_pages.ledger.seen["weaver"]
-    fresh = [each for each in usable(memory_pages, audience) if each.id not in done]
-    waiting = [each for each in fresh if each.direction != "helped"]
+    """Gradients that wait for the weaver."""
+    done = (memory_pages.ledger.woven, memory_pages.ledger.seen["weaver"])
+    waiting = _left(memory_pages, audience, _asks_for_change, *done)
     alike = _alike([each for each in waiting if each.basis == "candidate"])
     return [each for each in waiting if each.id not in alike or repetition(each, alike[each.id])]
 
 
 def waiting_candidates(memory_pages: MemoryPages, audience: str) -> list[Gradient]:
-    woven = memory_pages.ledger.woven
-    candidates = [each for each in usable(memory_pages, audience) if each.basis == "candidate"]
-    return [each for each in candidates if each.id not in woven]
+    return _left(memory_pages, audience, _is_candidate, memory_pages.ledger.woven)
 
 
 def repetition(candidate: Gradient, among: list[Gradient]) -> Gradient | None:
@@ -79,19 +75,38 @@ def repetition(candidate: Gradient, among: list[Gradient]) -> Gradient | None:
 
 def untracked(memory_pages: MemoryPages, audience: str) -> list[Gradient]:
     """The owner's corrections and repeated successes that the pattern tracker has not seen."""
-    seen = memory_pages.ledger.seen["tracker"]
-    unseen = [each for each in usable(memory_pages, audience) if each.id not in seen]
-    fresh = [each for each in unseen if each.origin == "owner" and each.basis == "proposed"]
+    fresh = _left(memory_pages, audience, _may_be_pattern, memory_pages.ledger.seen["tracker"])
     successes = Counter(each.line for each in fresh if each.direction == "helped")
-    return [each for each in fresh if _is_pattern(each, successes[each.line])]
+    return [
+        each
+        for each in fresh
+        if each.direction != "helped" or successes[each.line] >= GROOVE_SUCCESSES
+    ]
 
 
-def _is_pattern(gradient: Gradient, successes: int) -> bool:
+async def load_gradients(memory_pages: MemoryPages, audience: str) -> None:
+    await memory_pages.gradients(audience).load(_asks_for_change, _is_candidate, _may_be_pattern)
+
+
+def _left(memory_pages: MemoryPages, audience: str, test: Test, *done: set[str]) -> list[Gradient]:
+    kept = memory_pages.gradients(audience)
+    return usable(memory_pages, kept.named(set(kept.where(test)).difference(*done)))
+
+
+def _asks_for_change(gradient: Gradient) -> bool:
+    return gradient.direction != "helped"
+
+
+def _is_candidate(gradient: Gradient) -> bool:
+    return gradient.basis == "candidate"
+
+
+def _may_be_pattern(gradient: Gradient) -> bool:
+    if gradient.origin != "owner" or gradient.basis != "proposed":
+        return False
     match gradient.direction:
-        case "wrong" | "missed":
+        case "wrong" | "missed" | "helped":
             return True
-        case "helped":
-            return successes >= GROOVE_SUCCESSES
         case "new":
             return any(map(statements.is_correction, gradient.quotes))
         case "idle":

@@ -1,5 +1,6 @@
 """Finding the line that some words mean."""
 
+import heapq
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,16 +12,18 @@ from duoduo.memory.memory_pages import MemoryPages
 from duoduo.refusal import Refusal
 
 MAX_LISTED = 8
+MAX_CHARS = 4000  # Of a text that lines are compared with.
 
 
 def by_words(lines: Sequence[Line], text: str, limit: int = 3) -> list[Line]:
     """The lines that share the most telling words with a text, best first."""
-    asked = set(words.terms(text[:4000]))
-    shared = {line: asked & words.term_set(line.text) for line in lines}
-    holders = Counter(term for terms in shared.values() for term in terms)
-    scores = {line: sum(1 / holders[term] for term in shared[line]) for line in lines}
-    best = sorted(lines, key=lambda line: (scores[line], line.ruled))[::-1][:limit]
-    return [line for line in best if scores[line] > 0 and scores[line] >= scores[best[0]] / 2]
+    asked = set(words.terms(text[:MAX_CHARS]))
+    shared = [asked & words.term_set(line.text) for line in lines]
+    holders = Counter(term for terms in shared for term in terms)
+    scores = [sum(1 / holders[term] for term in terms) for terms in shared]
+    ranks = [(scores[number], line.ruled, number) for number, line in enumerate(lines)]
+    best = heapq.nlargest(limit, ranks)
+    return [lines[number] for score, _, number in best if score > 0 and score >= best[0][0] / 2]
 
 
 def named(lines: Sequence[Line], query: str) -> list[Line]:
@@ -59,13 +62,13 @@ def no_match(lines: Sequence[Line], query: str) -> Refusal:
 
 def history(memory_pages: MemoryPages, audience: str) -> list[PastLine]:
     """The lines that were replaced or have ended, less those that the owner took back."""
-    withdrawn = memory_pages.withdrawn()
+
     forgotten = memory_pages.forgotten()
     current = {line.text for line in memory_pages.lines(audience)}
     found = []
     for past in memory_pages.ledger.past:
         line = past.line
-        is_taken_back = bool(line.gradients) and line.ruled in withdrawn
+        is_taken_back = bool(line.gradients) and memory_pages.is_withdrawn([line.ruled])
         if line.audience != audience or line.text in current or is_taken_back:
             continue
         if not forgotten.touches(line.text, past.seq):

@@ -34,6 +34,8 @@ class Comparer:
     def __init__(self, model: Encoder, passages: Path) -> None:
         self._model = model
         self._passages = passages
+        self._lines: dict[bytes, bytes] = {}  # Vectors, by the digest of their text.
+        self._last: tuple[list[str], Matrix] = ([], np.zeros((0, VECTOR_BYTES), np.float32))
         self._query = functools.lru_cache(maxsize=4)(self._encode_query)
 
     def answer(self, request: Request) -> dict[int, float]:
@@ -48,8 +50,8 @@ class Comparer:
                 stored = self._stored()
                 ids = [each for each in ids if each <= len(stored)]
                 return self._scores(query, ids, stored[np.array(ids, dtype=int) - 1])
-            case ScoreLines(query, texts):
-                return self._scores(query, list(range(len(texts))), self._line_vectors(texts))
+            case ScoreLines(query, texts, least):
+                return self._score_lines(query, texts, least)
 
     def _add(self, first: int, texts: list[str]) -> None:
         if first > len(self._stored()) + 1:  # The cache was deleted meanwhile.
@@ -67,6 +69,13 @@ class Comparer:
             scores[rows] = stored[rows] @ self._query(query)
         return {int(row) + 1: float(scores[row]) for row in np.argsort(-scores)[:limit]}
 
+    def _score_lines(self, query: str, texts: list[str], least: float) -> dict[int, float]:
+        """One message after another is compared with the same lines."""
+        if texts != self._last[0]:
+            self._last = (texts, self._line_vectors(texts).astype(np.float32))
+        scores = self._last[1] @ self._query(query)
+        return {int(row): float(scores[row]) for row in np.flatnonzero(scores >= least)}
+
     def _scores(self, query: str, names: list[int], vectors: Packed) -> dict[int, float]:
         return dict(zip(names, (vectors @ self._query(query)).tolist(), strict=True))
 
@@ -81,7 +90,8 @@ class Comparer:
         digests = {text: hashlib.sha256(text.encode()).digest() for text in texts}
         with closing(sqlite3.connect(self._passages.with_suffix(".lines"))) as db, db:
             db.execute("CREATE TABLE IF NOT EXISTS vectors (digest PRIMARY KEY, vector)")
-            known = dict(db.execute("SELECT digest, vector FROM vectors"))
+            known = self._lines or dict(db.execute("SELECT digest, vector FROM vectors"))
+            self._lines = known
             fresh = [text for text in digests if digests[text] not in known]
             for text, vector in zip(fresh, self._packed(fresh), strict=True):
                 known[digests[text]] = vector.tobytes()

@@ -27,6 +27,7 @@ class ScorePassages(Struct, tag=True):
 class ScoreLines(Struct, tag=True):
     query: str
     texts: list[str]
+    least: float = -1  # Lower scores are left out.
 
 
 Request = AddPassages | FindPassages | ScorePassages | ScoreLines

@@ -1,15 +1,17 @@
 """Memory as the rest of duoduo uses it."""
 
+import asyncio
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec import structs
 
-from duoduo.events import EVERYONE, Event, Facts, Line, Message, is_a
-from duoduo.memory import dates, forgetting, lookup
+from duoduo.events import EVERYONE, Event, Facts, Message, is_a
+from duoduo.memory import forgetting, lints, lookup
 from duoduo.memory.activation import Activation
 from duoduo.memory.forgetting import Target
+from duoduo.memory.line_history import LineHistory
 from duoduo.memory.meaning import Meaning
 from duoduo.memory.memory_pages import MemoryPages
 from duoduo.memory.recall import MAX_RESULTS, Hit, Recall
@@ -31,9 +33,36 @@ class Memory:
         self.activation = Activation(self.memory_pages)
         self._meaning = Meaning(store)
         self.recall = Recall(self.memory_pages, self._meaning)
-        self.reminders = Reminders(self._meaning)
-        self.problem = ""  # Why the last commit failed.
+        self.reminders = Reminders(self.memory_pages, self._meaning)
+        self.line_history = LineHistory(store.home.var / "cache" / "lines.db")
+        self._loading = asyncio.Lock()
+        self._is_loaded = False
+        self._indexed_after = -1  # The ledger's last event when Git's history was last indexed.
         self._uncommitted: list[str] = []  # The changes that were made while Git was busy.
+
+    async def load(self) -> None:
+        """Read, in threads, all that grows with the years. Nothing depends on this but speed."""
+        async with self._loading:
+            if self._is_loaded:
+                return
+            await self.memory_pages.load()
+            await self.store.sessions.load()
+            await self.activation.load()
+            for audience in self.memory_pages.audiences():
+                await lints.load_gradients(self.memory_pages, audience)
+            self._is_loaded = True
+
+    async def index_history(self) -> None:
+        """So that `memory why` has only the newest commits to read."""
+        if self.memory_pages.ledger.seq != self._indexed_after:
+            self._indexed_after = self.memory_pages.ledger.seq
+            await self.store.git.read(self.line_history.update)
+
+    async def take_in_edits(self) -> None:
+        """What a run begins with, but giving way to other work if there are many."""
+        for audience in self.memory_pages.audiences():
+            with suppress(Failure):  # The lints name an unreadable page.
+                await self.memory_pages.reconcile_gradually(audience)
 
     @contextmanager
     def run(self, by: str) -> Iterator[Writer]:
@@ -65,7 +94,7 @@ class Memory:
 
     def catch_up(self) -> None:
         """Do what time has made due: what waited for Git, and the end of lines that are past."""
-        ended = self._ended_lines()  # This loads the ledger, which knows what waits.
+        ended = self.memory_pages.ended_lines()  # This loads the ledger, which knows what waits.
         try:
             self.apply_waiting()
             if ended:
@@ -111,7 +140,7 @@ class Memory:
     def problems(self) -> list[str]:
         git = self.store.git
         obstacle = git.obstacle() if self._is_waiting() or git.unfinished_work() else ""
-        own = [obstacle, self.problem, self._meaning.problem, self.recall.backlog()]
+        own = [obstacle, self._meaning.problem, self.recall.backlog()]
         return [*self.memory_pages.problems(), *filter(None, own)]
 
     async def _recall_for(self, permissions: Permissions, query: str) -> list[Hit]:
@@ -130,15 +159,10 @@ class Memory:
         hits = await self.recall.search(query, MAX_RESULTS, audiences, allowed)
         return [hit.text for hit in hits if not hit.line]
 
-    def _ended_lines(self) -> list[Line]:
-        now = self.store.clock.now()
-        live = self.memory_pages.ledger.live.values()
-        return [line for line in live if dates.has_ended(line, now)]
-
     def _end_lines(self) -> None:
         self.commit_edits()
         writer = Writer(self.memory_pages, self.activation, "duoduo")
-        for line in self._ended_lines():
+        for line in self.memory_pages.ended_lines():
             writer.end(line)
         self._commit_changes(writer.by, writer.changes)
 
@@ -154,13 +178,8 @@ class Memory:
         self._commit("\n".join([f"{author}: {subject}"[:120], "", *changes]), author)
 
     def _commit(self, message: str, author: str) -> None:
-        if self.store.git.obstacle():
-            return
-        try:
+        if not self.store.git.obstacle():
             self.store.git.commit(message, author)
-            self.problem = ""
-        except Failure as failure:  # Nothing is lost; only the history is late.
-            self.problem = failure.message
 
 
 def withheld(event: Event) -> bool:

@@ -4,9 +4,9 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from duoduo.home import Home
 from duoduo.memory import edited_files
@@ -23,8 +23,7 @@ _CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |$)", re.MULTILINE)
 _LINK = re.compile(r"\[\[([^\[\]|#]+)[^\[\]]*\]\]|\[[^\[\]]*\]\((?!\w+:)([^()#\s]+\.md)\)")
 
 
-@dataclass(frozen=True)
-class PageRow:
+class PageRow(NamedTuple):
     number: int
     id: str  # Empty for a line that the owner has just typed.
     text: str
@@ -40,16 +39,18 @@ class Page:
     def text(self) -> str:
         return "\n".join(self._rows)
 
-    def rows(self) -> Iterator[PageRow]:
+    def rows(self, among: Collection[str] | None = None) -> Iterator[PageRow]:
+        """With `among`, rows that cannot have one of these ids may be passed over unread."""
         in_comment = False
         for number, content in enumerate(self._rows):
-            rest = _ID.sub("", content).strip()
-            text = " ".join(_BULLET.sub("", rest).split())
+            is_plain = not in_comment and content.startswith("- ") and content.count("<!--") == 1
+            if among is not None and is_plain and _is_labelled_otherwise(content, among):
+                continue
+            line_id, rest, text = _parts_of(content)
             if in_comment or rest.startswith("<!--"):
                 in_comment = "-->" not in rest
-            elif text and not _HEADING_OR_RULE.match(rest):
-                marker = _ID.search(content)
-                yield PageRow(number, marker[1].lower() if marker else "", text)
+            elif text:
+                yield PageRow(number, line_id, text)
 
     def texts(self) -> dict[str, str]:
         """By id."""
@@ -59,28 +60,38 @@ class Page:
         unlabelled = _ID.sub("", self._rows[row.number]).rstrip()
         self._rows[row.number] = f"{unlabelled} <!-- id:{line_id} -->"
 
-    def put(self, line_id: str, text: str) -> None:
-        content = f"- {text} <!-- id:{line_id} -->"
-        for row in self.rows():
-            if row.id == line_id:
-                if row.text != text:
-                    self._rows[row.number] = content
-                return
-        if self._rows[-1]:
+    def put(self, texts: Mapping[str, str]) -> None:
+        """Reword the rows that have these ids, and add the others at the end."""
+        waiting = dict(texts)
+        for row in list(self.rows(among=texts)):
+            if waiting.pop(row.id, row.text) != row.text:
+                self._rows[row.number] = _row(row.id, texts[row.id])
+        if waiting and self._rows[-1]:
             self._rows.append("")
-        self._rows.insert(-1, content)
+        self._rows[-1:-1] = [_row(line_id, text) for line_id, text in waiting.items()]
 
-    def drop(self, line_id: str) -> None:
-        for row in reversed(list(self.rows())):
-            if row.id == line_id:
+    def drop(self, ids: Collection[str]) -> None:
+        for row in reversed(list(self.rows(among=ids))):
+            if row.id in ids:
                 del self._rows[row.number]
+
+
+class Edit(NamedTuple):
+    page: Page
+    before: bytes
+    after: bytes
 
 
 def read(path: Path) -> Page:
     return _parsed(edited_files.read(path), path)
 
 
-def edit(path: Path, change: Callable[[Page], object]) -> Page:
+@functools.lru_cache(maxsize=8)
+def rows_in(content: bytes, path: Path) -> list[PageRow]:
+    return list(_parsed(content, path).rows())
+
+
+def edit(path: Path, change: Callable[[Page], object]) -> Edit:
     """Change a page. If an editor saves it meanwhile, the change is made again on what it saved."""
     for _ in range(MAX_SAVE_ATTEMPTS):
         content = edited_files.read(path)
@@ -88,19 +99,22 @@ def edit(path: Path, change: Callable[[Page], object]) -> Page:
         before = page.text
         change(page)
         if page.text == before:
-            return page
+            return Edit(page, content, content)
         newline = "\r\n" if b"\r\n" in content else "\n"
-        if edited_files.replace(path, content, page.text.replace("\n", newline).encode()):
-            return page
+        changed = page.text.replace("\n", newline).encode()
+        if edited_files.replace(path, content, changed):
+            return Edit(page, content, changed)
     raise Failure("page_busy", f"Another program keeps writing {path}. The change waits.")
 
 
-def new_id() -> str:
-    return "b" + os.urandom(3).hex()
+def ids_in(text: str) -> list[str]:
+    return [found.lower() for found in _ID.findall(text)]
 
 
 def links(text: str) -> list[str]:
     """The pages that a line points to, as `[[entities/anna]]` or as a Markdown link."""
+    if "[" not in text:
+        return []
     targets = [wiki or path for wiki, path in _LINK.findall(text)]
     return [target.strip().removesuffix(".md") + ".md" for target in targets]
 
@@ -125,10 +139,11 @@ def project_page(workspace: Path, home: Home) -> str:
     return f"projects/{name}-{digest}.md"
 
 
-def boards_in(workspace: Path, home: Home) -> list[str]:
+@functools.lru_cache(maxsize=256)
+def boards_in(workspace: Path, home: Home) -> Sequence[str]:
     """The board, then the pages of the projects that a folder lies in, the nearest last."""
     around = [folder for folder in reversed(workspace.parents) if folder != home.workspace]
-    return [BOARD, *(project_page(folder, home) for folder in [*around, workspace])]
+    return (BOARD, *(project_page(folder, home) for folder in [*around, workspace]))
 
 
 def is_project(page: str) -> bool:
@@ -153,8 +168,28 @@ def shelf_of(board: str) -> str:
     return SHELF if board == BOARD else f"{board.removesuffix('md')}{SHELF}"
 
 
+def _row(line_id: str, text: str) -> str:
+    return f"- {text} <!-- id:{line_id} -->"
+
+
+def _is_labelled_otherwise(content: str, ids: Collection[str]) -> bool:
+    """For a row that ends as `_row` ends it, which is quick to tell."""
+    _, marker, ending = content.rpartition("<!-- id:")
+    return bool(marker) and ending[7:] == " -->" and ending[:7].lower() not in ids
+
+
+@functools.lru_cache(maxsize=8192)
+def _parts_of(content: str) -> tuple[str, str, str]:
+    """A row's id, what is left without it, and its words unless it is a heading or a rule."""
+    marker = _ID.search(content)
+    rest = _ID.sub("", content).strip()
+    text = "" if _HEADING_OR_RULE.match(rest) else " ".join(_BULLET.sub("", rest).split())
+    return marker[1].lower() if marker else "", rest, text
+
+
 def _parsed(content: bytes, path: Path) -> Page:
     text = files.decode(content, path)
-    if _CONFLICT.search(text):
+    may_conflict = "<<<<<<<" in text or ">>>>>>>" in text
+    if may_conflict and _CONFLICT.search(text):
         raise Refusal("unreadable_file", f"{path} holds the markers of a conflict. Resolve it.")
     return Page(text)

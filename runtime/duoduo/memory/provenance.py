@@ -7,6 +7,7 @@ from msgspec import Struct
 from duoduo.events import Line, LineOp
 from duoduo.memory import dates, lookup, words
 from duoduo.memory.gradients import Gradient
+from duoduo.memory.memory import Memory
 from duoduo.memory.memory_pages import MemoryPages
 
 
@@ -26,10 +27,11 @@ class Trace(Struct, frozen=True):
     commits: list[CommitSummary]
 
 
-def why(memory_pages: MemoryPages, audiences: Sequence[str], query: str) -> Trace:
+async def why(memory: Memory, audiences: Sequence[str], query: str) -> Trace:
+    memory_pages = memory.memory_pages
     line = _meant(memory_pages, audiences, query)
-    known = memory_pages.gradients(line.audience).all().values()
-    gradients = [each for each in known if each.id in line.gradients or each.line == line.id]
+    kept = memory_pages.gradients(line.audience)
+    gradients = kept.named({*line.gradients, *(each.id for each in kept.testing([line.id]))})
     events = [item.event for gradient in gradients for item in gradient.evidence]
     return Trace(
         line=line,
@@ -38,7 +40,7 @@ def why(memory_pages: MemoryPages, audiences: Sequence[str], query: str) -> Trac
         earlier=_other_wordings(memory_pages, line),
         gradients=gradients,
         events=list(dict.fromkeys(events)),
-        commits=_commits(memory_pages, line),
+        commits=await _commits(memory, line),
     )
 
 
@@ -55,16 +57,26 @@ def explain(trace: Trace) -> str:
 
 
 def _meant(memory_pages: MemoryPages, audiences: Sequence[str], query: str) -> Line:
-    lines = []
     for audience in audiences:
         memory_pages.reconcile(audience)
-        lines += memory_pages.lines(audience)
-    partial = [line for line in lines if words.plain(query) in words.plain(line.text)]
-    found = lookup.named(lines, query) or _retired(memory_pages, audiences, query)
-    found = found or (partial if query.strip() else []) or lookup.by_words(lines, query)
+    by_id = memory_pages.ledger.live.get(words.bare(query))
+    if by_id and by_id.audience in audiences:
+        return by_id
+    lines = [line for audience in audiences for line in memory_pages.lines(audience)]
+    found = (
+        lookup.named(lines, query)
+        or _retired(memory_pages, audiences, query)
+        or _containing(lines, query)
+        or lookup.by_words(lines, query)
+    )
     if not found:
         raise lookup.no_match(lines, query)
     return found[0]
+
+
+def _containing(lines: Sequence[Line], query: str) -> list[Line]:
+    wanted = words.plain(query)
+    return [line for line in lines if wanted and wanted in words.plain(line.text)]
 
 
 def _retired(memory_pages: MemoryPages, audiences: Sequence[str], query: str) -> list[Line]:
@@ -86,14 +98,12 @@ def _other_wordings(memory_pages: MemoryPages, line: Line) -> list[str]:
     return list(dict.fromkeys(forgotten.from_text(each.text, each.ruled) for each in others))
 
 
-def _commits(memory_pages: MemoryPages, line: Line) -> list[CommitSummary]:
-    store = memory_pages.store
-    folder = memory_pages.folder(line.audience).relative_to(store.home.kernel)
-    found = []
-    for commit in store.git.log(str(folder), f"id:{line.id}"):
-        subject = memory_pages.forgotten().from_text(commit.subject, 0)
-        found.append(CommitSummary(commit.id, commit.ts, subject))
-    return found
+async def _commits(memory: Memory, line: Line) -> list[CommitSummary]:
+    commits = await memory.store.git.read(lambda log: memory.line_history.commits(log, line.id))
+    forgotten = memory.memory_pages.forgotten()
+    return [
+        CommitSummary(each.id, each.ts, forgotten.from_text(each.subject, 0)) for each in commits
+    ]
 
 
 def _facts(trace: Trace) -> list[str]:

@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -121,11 +122,14 @@ class Recall:
         done = f"{self._meaning.passages_done():,} of {self._passages:,}"
         return f"Search by meaning has read {done} passages; the rest are found by their words."
 
-    async def discard(self) -> None:
+    @asynccontextmanager
+    async def discarded(self) -> AsyncIterator[None]:
+        """Delete the index. A search waits for the end of the block, and then builds it anew."""
         await self.close()
         async with self._lock:
             self._path.unlink(missing_ok=True)
             self._meaning.discard_vectors()
+            yield
 
     async def close(self) -> None:
         if self._embedding:

@@ -1,11 +1,13 @@
 """The lines that go beside a message: a few that share its words, and those near it in meaning."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from duoduo.events import Event, Line, Message
-from duoduo.memory import dates, drafts, lookup
+from duoduo.memory import dates, drafts, lookup, pages, words
 from duoduo.memory.meaning import Meaning
 from duoduo.memory.meaning_requests import ScoreLines
+from duoduo.memory.memory_pages import MemoryPages
 
 MAX_CHARS = 2600
 LEAST_SIMILARITY = 0.2
@@ -14,19 +16,46 @@ KEPT_RANKINGS = 64
 _MESSAGE_CHARS = 2000
 
 
+class Stored(NamedTuple):
+    """The lines that apply somewhere but are not in its prompt: shelves, dossiers and lessons."""
+
+    lines: list[Line]
+    places: dict[str, int]  # In `lines`, by id.
+    texts: list[str]  # As they are compared by meaning.
+
+
 class Reminders:
-    def __init__(self, meaning: Meaning) -> None:
+    def __init__(self, memory_pages: MemoryPages, meaning: Meaning) -> None:
+        self._memory_pages = memory_pages
         self._meaning = meaning
         self._rankings: dict[str, dict[str, float]] = {}  # By message, then by line.
+        self._stored: dict[object, Stored] = {}  # By the audiences and pages that they come from.
+        self._stored_as_of: object = None
 
-    async def compare(self, message: Event[Message], stored: Sequence[Line]) -> None:
+    def stored(self, audiences: Sequence[str], boards: Sequence[str]) -> Stored:
+        ledger = self._memory_pages.ledger
+        ended = {line.id for line in self._memory_pages.ended_lines()}
+        if self._stored_as_of != (ledger, ledger.seq, ended):
+            self._stored_as_of = (ledger, ledger.seq, ended)
+            self._stored = {}
+        shelves = set(map(pages.shelf_of, boards))
+        here = frozenset(
+            (audience, page)
+            for audience, page in ledger.index.places()
+            if audience in audiences and (page in shelves or pages.is_note(page))
+        )
+        if here not in self._stored:
+            live = [line for line in ledger.live.values() if line.id not in ended]
+            self._stored[here] = _listed([ln for ln in live if (ln.audience, ln.page) in here])
+        return self._stored[here]
+
+    async def compare(self, message: Event[Message], stored: Stored) -> None:
         """Score the lines that are not in the prompt. While there are none, no model starts."""
-        if not stored or not message.body.text.strip():
+        if not stored.lines or not message.body.text.strip():
             return
-        texts = [dates.unstamped(drafts.without_attribution(line)) for line in stored]
-        request = ScoreLines(message.body.text[:_MESSAGE_CHARS], texts)
+        request = ScoreLines(message.body.text[:_MESSAGE_CHARS], stored.texts, LEAST_SIMILARITY)
         scores = await self._meaning.ask(request, WAIT_SECONDS)
-        self._rankings[message.id] = {stored[number].id: scores[number] for number in scores}
+        self._rankings[message.id] = {stored.lines[number].id: scores[number] for number in scores}
         if len(self._rankings) > KEPT_RANKINGS:
             del self._rankings[next(iter(self._rankings))]
 
@@ -34,26 +63,40 @@ class Reminders:
         self,
         messages: Sequence[Event[Message]],
         board: Sequence[Line],
-        stored: Sequence[Line],
+        stored: Stored,
         shown: Collection[str],
     ) -> list[Line]:
         """Best first. `shown` are the lines that stand beside earlier messages already."""
         first = min((message.seq for message in messages), default=0)
-        known = [line for line in [*board, *stored] if not line.gradients or line.ruled < first]
-        chosen = lookup.by_words(known, " ".join(message.body.text for message in messages))
-        for line in self._nearest(messages, known):
-            if line in chosen or line.id in shown:
+
+        def known(lines: Sequence[Line]) -> list[Line]:
+            return [line for line in lines if not line.gradients or line.ruled < first]
+
+        said = " ".join(message.body.text for message in messages)
+        sharing = self._memory_pages.ledger.index.ids_with(words.terms(said[: lookup.MAX_CHARS]))
+        chosen = lookup.by_words(known([*board, *_among(stored, sharing)]), said)
+        for line in known(self._nearest(messages, stored)):
+            if line.id in shown or line in chosen:
                 continue
             if len(dates.listed([*chosen, line])) > MAX_CHARS:
                 break
             chosen.append(line)
         return chosen
 
-    def _nearest(self, messages: Sequence[Event[Message]], lines: Sequence[Line]) -> list[Line]:
-        rankings = [self._rankings.get(message.id, {}) for message in messages]
+    def _nearest(self, messages: Sequence[Event[Message]], stored: Stored) -> list[Line]:
+        similarity: dict[str, float] = {}
+        for message in messages:
+            for line_id, score in self._rankings.get(message.id, {}).items():
+                similarity[line_id] = max(score, similarity.get(line_id, 0))
+        return sorted(_among(stored, similarity), key=lambda line: -similarity[line.id])
 
-        def similarity(line: Line) -> float:
-            return max((ranking.get(line.id, 0) for ranking in rankings), default=0)
 
-        near = [line for line in lines if similarity(line) >= LEAST_SIMILARITY]
-        return sorted(near, key=similarity, reverse=True)
+def _listed(lines: list[Line]) -> Stored:
+    places = {line.id: number for number, line in enumerate(lines)}
+    texts = [dates.unstamped(drafts.without_attribution(line)) for line in lines]
+    return Stored(lines, places, texts)
+
+
+def _among(stored: Stored, ids: Collection[str]) -> list[Line]:
+    places = sorted(stored.places[name] for name in ids if name in stored.places)
+    return [stored.lines[number] for number in places]

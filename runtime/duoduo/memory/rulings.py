@@ -1,6 +1,7 @@
 """The owner's word on memory: confirm, dismiss, undo, redact and revert."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,8 +13,12 @@ from duoduo.memory.pages import Page
 from duoduo.memory.writer import Kept, Writer
 from duoduo.refusal import Refusal
 from duoduo.store import files
-from duoduo.store.kernel_repository import FileChange
 from duoduo_base import atomic
+
+if TYPE_CHECKING:
+    from duoduo.store.git_log import FileChange
+
+    Changes = dict[Path, FileChange]  # What one commit did.
 
 
 def confirm(writer: Writer, name: str) -> Kept:
@@ -52,14 +57,13 @@ def withdraw(writer: Writer, seqs: set[int]) -> None:
     """Take back what these events taught. A line that they changed returns to what it was."""
     memory_pages = writer.memory_pages
     for audience in memory_pages.audiences():
-        known = memory_pages.gradients(audience).all().values()
-        tainted = {each.id for each in known if each.seqs & seqs}
+        tainted = {each.id for each in memory_pages.gradients(audience).from_events(seqs)}
         if not tainted:
             continue
         memory_pages.reconcile(audience)
         for line_id in list(memory_pages.ledger.versions):
             if tainted.intersection(_reasons(memory_pages, line_id)):
-                _roll_back(memory_pages, line_id, memory_pages.withdrawn() | seqs)
+                _roll_back(memory_pages, line_id, seqs)
                 writer.changes.append(f"withdraw {line_id}: its evidence was retracted")
         writer.shelve(audience)
 
@@ -72,10 +76,9 @@ def purge(writer: Writer, event: Event) -> list[str]:
     copies = []
     for audience in memory_pages.audiences():
         kept = memory_pages.gradients(audience)
-        for gradient in kept.all().values():
-            if event.seq in gradient.seqs:
-                copies += _wordings(memory_pages, gradient, event)
-                kept.remove(gradient)
+        for gradient in kept.from_events([event.seq]):
+            copies += _wordings(memory_pages, gradient, event)
+            kept.remove(gradient)
     return copies
 
 
@@ -89,11 +92,11 @@ def drop_lines_with(writer: Writer, text: str) -> None:
                 writer.changes.append(f"withdraw {line.id}: it held a secret")
 
 
-def revert(writer: Writer, commit_id: str) -> int:
+def revert(writer: Writer, commit_id: str, changes: "Changes") -> int:
     """Undo a commit line by line, as the owner's own edit. Returns how many things changed."""
     memory_pages = writer.memory_pages
     memory_pages.store.git.require_ready()
-    changes = memory_pages.store.git.changes_in(commit_id)
+
     count = _revert_forgets(memory_pages, changes)
     for audience in memory_pages.audiences():
         folder = memory_pages.folder(audience)
@@ -133,7 +136,8 @@ def _roll_back(memory_pages: MemoryPages, line_id: str, gone: set[int]) -> None:
 
 def _still_stands(memory_pages: MemoryPages, line: Line, gone: set[int]) -> bool:
     is_forgotten = memory_pages.forgotten().touches(line.text, line.ruled)
-    return not is_forgotten and not memory_pages.cited([line]) & gone
+    cited = memory_pages.cited([line])
+    return not (is_forgotten or cited & gone or memory_pages.is_withdrawn(cited))
 
 
 def _wordings(memory_pages: MemoryPages, gradient: Gradient, event: Event) -> list[str]:
@@ -143,21 +147,22 @@ def _wordings(memory_pages: MemoryPages, gradient: Gradient, event: Event) -> li
     return [gradient.text, *quotes, *lines]
 
 
-def _revert_forgets(memory_pages: MemoryPages, changes: dict[Path, FileChange]) -> int:
+def _revert_forgets(memory_pages: MemoryPages, changes: "Changes") -> int:
     """Remove a forget's marker, and bring back the gradients that went with it."""
     markers = [memory_pages.marker(name) for name in memory_pages.forgotten().ids]
     added = [marker for marker in markers if marker in changes and not changes[marker].before]
     if not added:
         return 0
-    for path, change in changes.items():
-        if path.parent.parent.name == "gradients" and change.before:
-            atomic.write(path, change.before)
+    for audience in memory_pages.audiences():
+        for path, change in changes.items():
+            if path.parent.parent == memory_pages.folder(audience) / "gradients" and change.before:
+                memory_pages.gradients(audience).put_back(path, change.before)
     for marker in added:
         atomic.remove(marker)
     return len(added)
 
 
-def _revert_page(path: Path, change: FileChange) -> int:
+def _revert_page(path: Path, change: "FileChange") -> int:
     before = Page(files.decode(change.before, path)).texts()
     after = Page(files.decode(change.after, path)).texts()
     current = pages.read(path).texts()
@@ -165,11 +170,8 @@ def _revert_page(path: Path, change: FileChange) -> int:
     untouched_since = [name for name in touched if after.get(name) == current.get(name)]
 
     def undo(page: Page) -> None:
-        for line_id in untouched_since:
-            if line_id in before:
-                page.put(line_id, before[line_id])
-            else:
-                page.drop(line_id)
+        page.put({name: before[name] for name in untouched_since if name in before})
+        page.drop(set(untouched_since) - before.keys())
 
     pages.edit(path, undo)
     return len(untouched_since)

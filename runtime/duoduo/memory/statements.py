@@ -198,6 +198,10 @@ def repeats(one: str, other: str) -> bool:
     return _shared_terms(one, other) == _shared_terms(other, one)
 
 
+def without_numbers(text: str) -> str:
+    return _NUMBER.sub("0", words.bare(text))
+
+
 def differs_by_a_number(new: str, old: str) -> bool:
     """Whether one number is all that differs. With two, one of them may say which is meant."""
     if dates.stamp_of(new) != dates.stamp_of(old):

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from duoduo.events import Line, LineOp
+from duoduo.events import Line, LineOp, MemoryChanged
 from duoduo.memory import budget, dates, drafts, pages, statements, words
 from duoduo.memory.activation import Activation
 from duoduo.memory.gradients import Gradient
@@ -45,11 +45,11 @@ class Writer:
     def add(self, audience: str, page: str, cited: Sequence[str], text: str = "") -> Line:
         gradients = self._gradients(audience, cited)
         line = drafts.draft(self.memory_pages, page, gradients, text)
-        twin = _twin(line, self.memory_pages.lines(audience, page))
+        twin = _twin(line, self._worded_like(line, page))
         if twin:
             return self._support(twin, gradients, line)
         _check_support(page, gradients)
-        if page == BOARD and self._spent(audience).issuperset(line.gradients):
+        if page == BOARD and self.memory_pages.ledger.spent.issuperset(line.gradients):
             cause = "These gradients already made a line. One piece of evidence, one line."
             raise Refusal("spent_gradient", cause)
         budget.check_room(self.memory_pages, line)
@@ -102,19 +102,26 @@ class Writer:
         self.shelve(line.audience, spare=kept.line.id if line.origin == "owner" else "")
         return kept
 
-    def shelve(self, audience: str, spare: str = "") -> None:
-        """Move the least used lines of each full board to its shelf."""
-        names = {line.page for line in self.memory_pages.lines(audience)}
-        for page in sorted(filter(pages.is_board, names)):
-            while line := self._least_used_if_full(audience, page, spare):
-                self._change(LineOp.SHELVE, replace(line, page=pages.shelf_of(page)), [])
+    def shelve(self, audience: str, spare: str = "", limit: int | None = None) -> bool:
+        """Move the least used lines of each full board to its shelf, or up to `limit` of them.
+
+        Returns whether any moved.
+        """
+        places = sorted(self.memory_pages.ledger.index.places())
+        boards = [page for whose, page in places if whose == audience and pages.is_board(page)]
+        moving = [line for page in boards for line in self._overflow(audience, page, spare)][:limit]
+        shelved = [replace(line, page=pages.shelf_of(line.page)) for line in moving]
+        changes = [MemoryChanged(LineOp.SHELVE, self.by, True, line, "") for line in shelved]
+        for line in self.memory_pages.change_all(changes):
+            self._mention(LineOp.SHELVE, line, [])
+        return bool(moving)
 
     def end(self, line: Line) -> None:
         self._change(LineOp.END, line, [], live=False)
 
     def _put(self, line: Line, gradients: list[Gradient], outdated: Line | None) -> Kept:
         earlier = self._amendable(gradients[0], line)
-        twin = _twin(line, self._with_its_shelf(line))
+        twin = _twin(line, self._alike_here_or_shelved(line))
         if twin:
             line = replace(drafts.merged(twin, line), page=line.page)
             op = LineOp.SUPPORT
@@ -168,9 +175,12 @@ class Writer:
         *earlier, _ = self.memory_pages.ledger.versions[line.id]
         self._change(LineOp.WITHDRAW, earlier[-1] if earlier else line, [], live=bool(earlier))
 
-    def _with_its_shelf(self, line: Line) -> list[Line]:
-        places = (line.page, pages.shelf_of(line.page))
-        return [each for each in self.memory_pages.lines(line.audience) if each.page in places]
+    def _alike_here_or_shelved(self, line: Line) -> list[Line]:
+        return self._worded_like(line, line.page, pages.shelf_of(line.page))
+
+    def _worded_like(self, line: Line, *places: str) -> list[Line]:
+        alike = self.memory_pages.ledger.index.worded_like(line)
+        return [each for each in alike if each.page in places]
 
     def _outdated_by(self, line: Line, gradient: Gradient) -> Line | None:
         """A model names the line that it replaces. Code goes by a changed number alone."""
@@ -179,7 +189,7 @@ class Writer:
         # Two lines of one message, or several that differ by a number, are a list.
         alike = [
             old
-            for old in self._with_its_shelf(line)
+            for old in self._alike_here_or_shelved(line)
             if old.origin == line.origin == "owner"
             and statements.differs_by_a_number(line.text, old.text)
         ]
@@ -187,20 +197,25 @@ class Writer:
             return None
         return alike[0]
 
-    def _least_used_if_full(self, audience: str, page: str, spare: str) -> Line | None:
+    def _overflow(self, audience: str, page: str, spare: str) -> list[Line]:
+        """The lines that must leave a board, the least used first."""
         board = self.memory_pages.lines(audience, page)
-        excess = budget.excess(self.memory_pages, board)
-        if excess is None:
-            return None
+        tally = budget.Tally(self.memory_pages, board)
+        if not tally.excess():
+            return []
         movable = [line for line in board if line.id != spare]
-        if excess == "claims":
-            movable = [line for line in movable if line.origin != "owner"]
-        idle = {use.id: use.idle_days for use in self.activation.report(movable)}
-
-        def worth(line: Line) -> tuple[bool, int, int]:
-            return line.standing == "stated", -idle[line.id], line.ruled
-
-        return min(movable, key=worth, default=None)
+        idle = self.activation.idle_days(movable)
+        movable.sort(key=lambda line: (line.standing == "stated", -idle[line.id], line.ruled))
+        leaving: dict[str, Line] = {}
+        for line in movable:
+            if line.origin != "owner" and tally.excess() == "claims":
+                leaving[line.id] = line
+                tally.remove(line)
+        for line in movable:
+            if line.id not in leaving and tally.excess() in ("lines", "tokens"):
+                leaving[line.id] = line
+                tally.remove(line)
+        return list(leaving.values())
 
     def _gradients(
         self, audience: str, cited: Sequence[str], candidates: bool = False
@@ -218,7 +233,7 @@ class Writer:
 
     def _check_usable(self, gradient: Gradient, candidates: bool) -> None:
         is_forgotten = self.memory_pages.forgotten().takes(gradient)
-        if is_forgotten or gradient.seqs & self.memory_pages.withdrawn():
+        if is_forgotten or self.memory_pages.is_withdrawn(gradient.seqs):
             raise Refusal("retracted_source", f"The owner withdrew the evidence of {gradient.id}.")
         if gradient.basis == "candidate" and not candidates:
             cause = f"{gradient.id} needs repetition or the owner's confirmation first."
@@ -229,8 +244,7 @@ class Writer:
             raise Refusal("stated_line", "The owner's own words never retire for lack of use.")
         if line.origin == "owner" and all(each.origin != "owner" for each in gradients):
             raise Refusal("weak_evidence", "Only the owner's own words can retire this line.")
-        (use,) = self.activation.report([line])
-        if use.idle_days < IDLE_DAYS:
+        if self.activation.idle_days([line])[line.id] < IDLE_DAYS:
             cause = f"A line retires after {IDLE_DAYS} days of work without use, not sooner."
             raise Refusal("line_in_use", cause)
 
@@ -275,13 +289,6 @@ class Writer:
             return twin
         return self._change(LineOp.SUPPORT, merged, gradients)
 
-    def _spent(self, audience: str) -> set[str]:
-        spent: set[str] = set()
-        for line in self.memory_pages.ledger.every_version():
-            if line.audience == audience and pages.is_board(line.page):
-                spent.update(line.gradients)
-        return spent
-
     def _count_removal(self) -> None:
         if self.removals >= MAX_REMOVALS:
             cause = f"One run may rewrite or retire {MAX_REMOVALS} lines. Leave the rest."
@@ -291,9 +298,12 @@ class Writer:
     def _change(self, op: LineOp, line: Line, gradients: list[Gradient], live: bool = True) -> Line:
         because = [gradient.id for gradient in gradients]
         line = self.memory_pages.change(op, line, self.by, live=live, because=because)
+        self._mention(op, line, gradients)
+        return line
+
+    def _mention(self, op: LineOp, line: Line, gradients: list[Gradient]) -> None:
         heading = f"{op} {line.id} in {line.page} ({line.standing})"
         self.changes.append(f"{heading}: {line.text}{_quotes(gradients)}")
-        return line
 
 
 def _twin(line: Line, among: Sequence[Line]) -> Line | None:

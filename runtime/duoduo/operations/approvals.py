@@ -32,7 +32,7 @@ def list_approvals(context: Context) -> list[dict[str, Any]]:
 
 
 @operation("approvals allow")
-def allow(
+async def allow(
     context: Context,
     id: str,
     *,
@@ -42,14 +42,14 @@ def allow(
 ) -> dict[str, Any]:
     """Allow a waiting step once."""
     return {
-        "text": context.core.approvals.decide(
+        "text": await context.core.approvals.decide(
             id, True, always=always, source=context.caller.name or "cli"
         )
     }
 
 
 @operation("approvals deny")
-def deny(
+async def deny(
     context: Context,
     id: str,
     *,
@@ -57,7 +57,7 @@ def deny(
 ) -> dict[str, Any]:
     """Decline a waiting step."""
     source = context.caller.name or "cli"
-    return {"text": context.core.approvals.decide(id, False, source=source, reason=reason)}
+    return {"text": await context.core.approvals.decide(id, False, source=source, reason=reason)}
 
 
 @operation("approvals always", show=lambda rules: "\n".join(rules) or "Nothing is always allowed.")

@@ -1,6 +1,6 @@
 """Save the home."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,7 +32,8 @@ async def backup(
     """Write the kernel, the state and the workspace to a .tar.gz file, and check it."""
     from duoduo.lifecycle import backups
 
-    saved = await backups.back_up(context.home, file, secrets=secrets)
+    async with context.opened.store.git.objects_held() if context.opened else nullcontext():
+        saved = await backups.back_up(context.home, file, secrets=secrets)
     count = sum(name.startswith("home/") for name in saved.digests)
     text = f"Saved {count:,} files in {file}, {'with' if secrets else 'without'} secrets."
     if saved.outside:

@@ -103,8 +103,9 @@ async def perform(context: Context, operation: Operation, arguments: dict[str, A
     """Run an operation where the core is open."""
     if operation.where == "caller":
         raise registry.owner_only(operation)
-    result = operation.call(context, arguments)
-    return await result if inspect.isawaitable(result) else result
+    async with context.core.store.git.commits_awaited():
+        result = operation.call(context, arguments)
+        return await result if inspect.isawaitable(result) else result
 
 
 def _run_alone(context: Context, operation: Operation, arguments: dict[str, Any]) -> Any:

@@ -53,12 +53,12 @@ async def check(
 
 
 @operation("memory why", show=lambda trace: str(trace["explanation"]), inside=True)
-def why(context: Context, *text_or_id: str) -> Json:
+async def why(context: Context, *text_or_id: str) -> Json:
     """Trace a line to its commits, its gradients and the words that were said."""
     from duoduo.memory import provenance
 
-    memory_pages = context.core.memory.memory_pages
-    trace = provenance.why(memory_pages, _audiences(context), " ".join(text_or_id))
+    await context.core.memory.load()
+    trace = await provenance.why(context.core.memory, _audiences(context), " ".join(text_or_id))
     shown = registry.as_json(trace)
     del shown["line"]
     return {**_line(trace.line), **shown, "explanation": provenance.explain(trace)}
@@ -103,7 +103,7 @@ def _show_log(commits: list[Json]) -> str:
 
 
 @operation("memory log", show=_show_log)
-def log(
+async def log(
     context: Context,
     *,
     count: Annotated[int, Option("How many commits.", ("-n",))] = 20,
@@ -111,8 +111,10 @@ def log(
 ) -> list[Json]:
     """Show the commits that changed memory, newest first."""
     marks = ("<!-- id:", "/forgotten/") if lines else ()
-    commits = context.core.store.git.log("memory/", *marks)
-    return [vars(commit) for commit in islice(commits, max(0, count))]
+    commits = await context.core.store.git.read(
+        lambda history: list(islice(history.commits("memory/", *marks), max(0, count)))
+    )
+    return [vars(commit) for commit in commits]
 
 
 def _show_report(report: Json) -> str:
@@ -160,13 +162,15 @@ def _candidate_rows(context: Context, audience: str) -> list[Json]:
 
 
 @operation("memory revert")
-def revert(context: Context, commit: str) -> Json:
+async def revert(context: Context, commit: str) -> Json:
     """Take back what one commit did to memory, even if neighbouring lines have changed since."""
     from duoduo.memory import rulings
     from duoduo.wording import plural
 
+    changes = await context.core.store.git.read(lambda history: history.changes_in(commit))
     with context.core.memory.run("owner") as writer:
-        return {"text": f"Reverted {plural(rulings.revert(writer, commit), 'line')}."}
+        count = rulings.revert(writer, commit, changes)
+    return {"text": f"Reverted {plural(count, 'line')}."}
 
 
 @operation(

@@ -107,7 +107,9 @@ async def redact(
     from duoduo.lifecycle.erasure import Erasure
 
     core = context.core
-    erasure = Erasure(core.memory, core.conversations, core.checkpoints.copies)
+    erasure = Erasure(
+        core.memory, core.conversations, core.checkpoints.copies, core.subconscious.lock
+    )
     secret = text.strip()
     if event_id:
         event = core.store.spine.require(event_id)
@@ -117,7 +119,7 @@ async def redact(
         raise Refusal("bad_arguments", "Give an event's id, or the secret itself with `--text -`.")
     if yes:
         return _report(await erasure.erase_text(secret), None)
-    found = erasure.preview(secret)
+    found = await erasure.preview(secret)
     if not found.rows():
         return _report(found, None)
     context.progress("\n  ".join(["This would erase it for good from:", *found.rows()]))

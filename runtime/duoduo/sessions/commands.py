@@ -138,19 +138,19 @@ class Commands:
             last = self._store.mailboxes.latest(key, Input)
             if last and last.body.recalls:
                 argument = last.body.recalls[0]
-        return provenance.explain(provenance.why(self._memory.memory_pages, audiences, argument))
+        return provenance.explain(await provenance.why(self._memory, audiences, argument))
 
     async def _allow(self, message: Event[Message], argument: str) -> str:
         approval = self._approval_meant(message, argument)
         always = "always" in argument.lower().split()
-        return self._approvals.decide(approval, True, always=always, source=message.source)
+        return await self._approvals.decide(approval, True, always=always, source=message.source)
 
     async def _deny(self, message: Event[Message], argument: str) -> str:
         named = _APPROVAL_ID.match(argument)
         approval_id = named[0] if named else ""
         approval = self._approval_meant(message, approval_id)
         reason = argument.removeprefix(approval_id).strip()
-        return self._approvals.decide(approval, False, source=message.source, reason=reason)
+        return await self._approvals.decide(approval, False, source=message.source, reason=reason)
 
     def _approval_meant(self, message: Event[Message], argument: str) -> str:
         """The approval that is named, or else the only one that waits in this conversation."""

@@ -3,8 +3,8 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import structs
@@ -26,6 +26,7 @@ from duoduo.events import (
 from duoduo.refusal import Failure, from_os_error
 from duoduo.sessions import audience, outages
 from duoduo.sessions.history_cache import HistoryCache
+from duoduo.sessions.intake import Intake
 from duoduo.sessions.outages import OutageWait
 from duoduo.sessions.permissions import is_background, is_trusted
 from duoduo.sessions.turn import Runner, Turn
@@ -49,15 +50,15 @@ class Conversations:
         runner: Runner,
         builder: TurnBuilder,
         run_command: Callable[[Event[Message]], Awaitable[str]],
-        on_message: Callable[[Event[Message]], None],
+        on_message: Callable[[Event[Message]], Awaitable[None]],
     ) -> None:
         self.runner = runner
         self.builder = builder
         self.store = runner.store
         self.working: dict[str, Work] = {}
         self._run_command = run_command
-        self._on_message = on_message
-        self._not_taken_in: set[str] = set()
+        self._intake = Intake(on_message)
+        self._held: set[str] = set()
         self._workers: dict[str, asyncio.Task[None]] = {}
         self.histories = HistoryCache(builder.memory_pages)
 
@@ -67,20 +68,26 @@ class Conversations:
 
     def rescan(self) -> None:
         """Pick up whatever is in any inbox, as after a restart."""
-        waiting = {path.parent.parent for path in self.store.home.var.glob("sessions/*/inbox/*")}
-        if not waiting:
-            return
-        for session in self.store.sessions.all():
-            if self.store.home.session(session.key) in waiting:
-                for message in self.store.mailboxes.inbox(session.key):
-                    self._on_event(message)
+        for key in self.store.mailboxes.sessions_with("inbox"):
+            for message in self.store.mailboxes.inbox(key):
+                self._on_event(message)
+
+    @contextmanager
+    def held(self, keys: Collection[str]) -> Iterator[None]:
+        """No turn begins in these conversations until the block has ended."""
+        self._held.update(keys)
+        try:
+            yield
+        finally:
+            self._held.difference_update(keys)
+            self.rescan()
 
     async def stop(self) -> None:
         """Cut every turn. Their messages stay in the inbox for the next start."""
         if self._on_event in self.store.door.listeners:
             self.store.door.listeners.remove(self._on_event)
         tasks: list[asyncio.Task[Any]] = [work.task for work in self.working.values()]
-        tasks += self._workers.values()
+        tasks += [*self._workers.values(), *self._intake.attempts()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -131,8 +138,7 @@ class Conversations:
             self._spawn(event.session_key, functools.partial(self._work, event.session_key))
         if event.body.passive:
             return
-        self._not_taken_in.add(event.id)
-        asyncio.get_running_loop().call_soon(self._take_in_early, event)
+        self._intake.begin(event)
         if event.body.urgent:
             self._spawn(f"urgent {event.id}", functools.partial(self._answer_now, event))
         else:
@@ -166,7 +172,7 @@ class Conversations:
         return self._queue(key)
 
     async def _work(self, key: str) -> None:
-        while queue := self._next_queue(key):
+        while key not in self._held and (queue := self._next_queue(key)):
             work = Work([queue[0]], self.store.clock.time())
             work.task = asyncio.create_task(self._attempt(work))
             self.working[key] = work
@@ -204,11 +210,12 @@ class Conversations:
         try:
             self.store.projections.catch_up()
             self.runner.spending.store_held()
-            for message in work.messages:
-                self._take_in(message)
-            if first.body.command:
-                return Reply(await self._run_command(first), in_reply_to=())
-            return await self._converse(work)
+            await self.builder.memory_pages.load()
+            await self._intake.finish(first)
+            async with self.store.git.commits_awaited():
+                if first.body.command:
+                    return Reply(await self._run_command(first), in_reply_to=())
+                return await self._converse(work)
         except Failure:
             raise
         except OSError as error:
@@ -217,18 +224,6 @@ class Conversations:
             log.exception("A turn in %s failed", first.session_key)
             cause = f"{error!r}. `duoduo daemon logs` has the details."
             raise Failure("internal_error", cause) from None
-
-    def _take_in(self, message: Event[Message]) -> None:
-        """Run `on_message` until it has once got through."""
-        if message.id in self._not_taken_in:
-            self._on_message(message)
-            self._not_taken_in.remove(message.id)
-
-    def _take_in_early(self, message: Event[Message]) -> None:
-        try:
-            self._take_in(message)
-        except (Failure, OSError) as error:
-            log.warning("%s is taken in at its turn: %s", message.id, error)
 
     async def _wait_for_room(self, key: str, failure: Failure) -> None:
         log.error("%s waits for the disk: %s", key, failure.message)
@@ -257,6 +252,8 @@ class Conversations:
         was_restarted = bool(history.live()) and work.turn is None
         work.messages = list(filter(self._is_waiting, history.live_messages())) or work.messages
         work.access = max(work.access, audience.note_access(self.store, work.reader))
+        for message in self._queue(first.session_key):
+            await self._intake.finish(message)
         turn = await self.turn_for(first, work)
         if work.turn:
             work.earlier_usages += work.turn.usages
@@ -301,8 +298,7 @@ class Conversations:
         fresh = self._joinable(turn, work)
         if not fresh and not note:
             return None
-        for message in fresh:
-            self._take_in(message)
+
         notes = self.builder.notes(turn.setup, turn.history, fresh)
         if note:
             notes.texts.insert(0, note)
@@ -319,6 +315,8 @@ class Conversations:
             if message.id in shown:
                 continue
             if message.body.command or is_trusted(message) != turn.setup.permissions.trusted:
+                break
+            if message not in work.messages and not self._intake.is_done(message):
                 break
             # A person's message must not be turned away by a cap that applies to background work.
             if turn.setup.background and not is_background(message):

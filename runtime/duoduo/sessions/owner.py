@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from duoduo.events import Event, Message
+from duoduo.events import Event
 from duoduo.refusal import Failure
 from duoduo.store.store import Store
 
@@ -32,11 +32,8 @@ def private_conversations(store: Store) -> list[str]:
 
 
 def last_wrote(store: Store, key: str) -> int:
-    """The place on the spine of the owner's newest message in a conversation, or 0."""
     with suppress(Failure):
-        for message in store.mailboxes.newest_first(key, Message):
-            if message.origin == "owner":
-                return message.seq
+        return store.mailboxes.owner_wrote(key)
     return 0
 
 

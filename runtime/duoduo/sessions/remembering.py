@@ -62,33 +62,44 @@ class Remembering:
         self._rules = rules
         self._store.door.listeners.append(self._on_event)
 
-    def on_message(self, message: Event[Message]) -> None:
+    async def on_message(self, message: Event[Message]) -> None:
         """Save what the owner unmistakably asked to keep, now. A repeat does nothing."""
         if message.origin != "owner" or not message.body.is_speech:
             return
-        if message.body.edits:
-            edits.take_back_earlier_wordings(self._memory, message)
         said = statements.explicit(message.text)
-        if not said or self._store.mailboxes.saved_report(message):
+        if not said and not message.body.edits:
             return
+        await self._memory.load()
+        async with self._store.git.commits_awaited():
+            if message.body.edits:
+                edits.take_back_earlier_wordings(self._memory, message)
+            if not said or self._store.mailboxes.saved_report(message):
+                return
+            report = self._save_statements(message, said)
+        # The answer to /remember repeats this, so nobody needs to be sent it.
+        notice = Notice(report, silent=message.body.command is not None, saved_from=message.id)
+        self._store.door.notice(message.session_key, notice)
+
+    def _save_statements(self, message: Event[Message], said: Sequence[str]) -> str:
         with self._memory.run("remember") as writer:
             rows = [self._save_statement(writer, message, text) for text in said[:MAX_STATEMENTS]]
         if len(said) > MAX_STATEMENTS:
             rows.append(f"Not saved: everything after the first {MAX_STATEMENTS} lines.")
-        report = self._memory.with_delay_noted("\n".join(rows))
-        # The answer to /remember repeats this, so nobody needs to be sent it.
-        notice = Notice(report, silent=message.body.command is not None, saved_from=message.id)
-        self._store.door.notice(message.session_key, notice)
+        return self._memory.with_delay_noted("\n".join(rows))
 
     def tools(self, permissions: Permissions) -> list[Tool]:
         if not permissions.trusted or not self._store.kinds.of(permissions.session).has_reader:
             return []
 
         async def remember(call: Call) -> Outcome:
-            return self._told(permissions, self._remember(permissions, call))
+            async with self._store.git.commits_awaited():
+                report = self._remember(permissions, call)
+            return self._told(permissions, report)
 
         async def forget(call: Call) -> Outcome:
-            return self._told(permissions, await self._forget(permissions, call["text"]))
+            async with self._store.git.commits_awaited():
+                report = await self._forget(permissions, call["text"])
+            return self._told(permissions, report)
 
         return [
             Tool("Remember", _REMEMBER, _REMEMBER_SCHEMA, remember),

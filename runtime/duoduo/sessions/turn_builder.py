@@ -10,6 +10,7 @@ from duoduo.backends.history import History
 from duoduo.events import EVERYONE, AcceptSkill, Event, Line, Message
 from duoduo.memory import budget, dates, pages, words
 from duoduo.memory.memory import Memory
+from duoduo.memory.reminders import Stored
 from duoduo.refusal import Refusal
 from duoduo.sessions.notes import Notes, local_time
 from duoduo.sessions.owner import warn
@@ -130,18 +131,13 @@ class TurnBuilder:
 
     async def _compare_by_meaning(self, permissions: Permissions) -> None:
         stored = self._stored(permissions)
-        if stored:
+        if stored.lines:
             for message in self._store.mailboxes.inbox(permissions.session)[:MAX_COMPARED]:
                 await self._reminders.compare(message, stored)
 
-    def _stored(self, permissions: Permissions) -> list[Line]:
-        """The lines that apply here but are not in the prompt: shelves, dossiers and lessons."""
+    def _stored(self, permissions: Permissions) -> Stored:
         boards = pages.boards_in(permissions.workspace, self._store.home)
-        shelves = set(map(pages.shelf_of, boards))
-        now = self._store.clock.now()
-        lines = [line for name in permissions.audiences for line in self.memory_pages.lines(name)]
-        here = [line for line in lines if line.page in shelves or pages.is_note(line.page)]
-        return [line for line in here if not dates.has_ended(line, now)]
+        return self._reminders.stored(permissions.audiences, boards)
 
     def _board(self, permissions: Permissions) -> list[Line]:
         """The board, and then the pages of the projects that the workspace lies in."""

@@ -1,5 +1,6 @@
 """/undo: taking exchanges back, with what they taught and the files that they changed."""
 
+import asyncio
 import re
 
 from duoduo.events import Event, Message, RestoreFiles, Undone, WorkspaceChanged, is_a
@@ -10,6 +11,7 @@ from duoduo.store.mailboxes import dedup_key
 from duoduo.tools import file_undo
 from duoduo.tools.approvals import Approvals
 from duoduo.tools.checkpoints import Checkpoints
+from duoduo.tools.file_undo import FileUndo
 from duoduo.wording import plural
 
 
@@ -31,7 +33,7 @@ class Undo:
         sentences = [f"Undid {plural(undone.body.exchanges, 'exchange')}."]
         if writer.changes:
             sentences.append("What they taught is off the board.")
-        offer = self._offer_files(undone)
+        offer = await self._offer_files(undone)
         if offer:
             sentences.append(offer)
         return " ".join(sentences)
@@ -50,15 +52,17 @@ class Undo:
         undone = Undone(exchanges, retracts=tuple(seqs), drops=tuple(seqs), keys=(key,))
         return self._store.door.record(session, undone, origin="owner", source=command.source)
 
-    def _offer_files(self, undone: Event[Undone]) -> str:
-        session = undone.session_key
-        retracted = self._store.mailboxes.load(session, undone.body.retracts)
-        records = [event.body for event in retracted if isinstance(event.body, WorkspaceChanged)]
-        files = file_undo.plan(self._checkpoints, records)
+    async def _offer_files(self, undone: Event[Undone]) -> str:
+        files = await asyncio.to_thread(self._plan, undone)
         approval_id = ""
         if files.changes:
+            question = await asyncio.to_thread(files.question)
             action = RestoreFiles(files.changes)
-            approval_id = self._approvals.propose(
-                session, files.question(), action, name=undone.id
-            ).id
-        return " ".join(files.sentences(approval_id))
+            request = self._approvals.propose(undone.session_key, question, action, name=undone.id)
+            approval_id = request.id
+        return " ".join(await asyncio.to_thread(files.sentences, approval_id))
+
+    def _plan(self, undone: Event[Undone]) -> FileUndo:
+        retracted = self._store.mailboxes.load(undone.session_key, undone.body.retracts)
+        records = [event.body for event in retracted if isinstance(event.body, WorkspaceChanged)]
+        return file_undo.plan(self._checkpoints, records)

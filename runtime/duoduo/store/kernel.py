@@ -73,6 +73,7 @@ def _initialise(home: Home, git: KernelRepository) -> list[str]:
         git.commit("Start the kernel", "duoduo")
     elif added:
         git.commit("Add missing defaults", "duoduo", {home.kernel / name for name in added})
+    git.wait()
     return added
 
 
@@ -89,6 +90,7 @@ def follow_release(home: Home, git: KernelRepository) -> None:
     if changed:
         with suppress(Failure):  # The next tick commits it.
             git.commit("Follow the release's defaults", "duoduo", changed)
+            git.wait()
 
 
 def _add_missing(home: Home) -> list[str]:

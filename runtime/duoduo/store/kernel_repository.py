@@ -1,20 +1,32 @@
-"""The kernel's Git history. The only writes are add and commit."""
+"""The kernel's Git repository, as the event loop sees it. The only writes are add and commit.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
+A commit is made in a thread. Whoever asked for it goes on, and waits for it only before answering.
+"""
+
+import asyncio
+import os
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from duoduo.clock import Clock
 from duoduo.environment import Environment
 from duoduo.refusal import Failure, Refusal
+from duoduo.store import locks
+from duoduo.store.changed_files import ChangedFiles, Stamp, stamp_of
 from duoduo.store.secrets import Mask
 
 if TYPE_CHECKING:
-    import pygit2
+    from duoduo.store.git_log import GitLog
+    from duoduo.store.git_writer import GitWriter, Wanted
 
+T = TypeVar("T")
+AUDIT_SECONDS = 3600  # How often Git itself looks at every file, old gradients included.
 # What Git keeps in its folder while the owner is in the middle of something.
 _UNFINISHED = {
     "rebase-merge": "a rebase",
@@ -25,49 +37,41 @@ _UNFINISHED = {
     "sequencer": "a revert or cherry-pick",
     "BISECT_LOG": "a bisect",
 }
-
-
-@dataclass(frozen=True)
-class Commit:
-    id: str
-    ts: str
-    author: str
-    message: str
-    diff: str
-
-    @property
-    def subject(self) -> str:
-        return self.message.partition("\n")[0]
-
-
-@dataclass(frozen=True)
-class FileChange:
-    """Each side is empty where there was no file."""
-
-    before: bytes
-    after: bytes
+_MOVED_BY_GIT = ("index", "HEAD", "refs/heads")
+_ASKED_FOR: ContextVar[list[Future[Any]] | None] = ContextVar("commits", default=None)
 
 
 class KernelRepository:
-    """pygit2 is imported at the first commit, so it costs a starting daemon nothing."""
+    """pygit2 is imported at its first use, so it costs a starting daemon nothing."""
 
     def __init__(self, kernel: Path, environment: Environment, clock: Clock) -> None:
         self._kernel = kernel
         self._git = kernel / ".git"
         self._environment = environment
         self._clock = clock
+        self.failure: Failure | None = None  # Of the last commit.
+        self._changed = ChangedFiles(kernel, self._is_ignored)
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="git")
+        self._newest: Future[Any] | None = None
+        self._audits = 0
+        self._audited = (0.0, -1)  # When, and after how many surprises.
+        self._scanned_after = 0  # Likewise, in surprises.
+        self._conflicts = (-1, False)
+        # The thread holds this while it works. It guards what follows.
+        self._working = threading.Lock()
+        self._writer: GitWriter | None = None
         self._held_back: set[Path] = set()  # Files that were not committed, for a secret in them.
-        self._writing = self._git / "duoduo-writing"
-        self._sound_index: tuple[int, int] | None = None  # The last that had no conflict.
+        self._left_out: deque[str] = deque()  # The files of commits that failed.
+        self._left_as: list[Stamp | None] = []
+        self._surprises = 0  # How often Git was not as we left it, or a commit failed.
 
     def unfinished_work(self) -> str:
         """What the owner is in the middle of, as far as a look at Git's folder tells."""
-        for name, work in _UNFINISHED.items():
-            if (self._git / name).exists():
-                return f"is in the middle of {work}"
-        head = self._git / "HEAD"
-        if head.is_file() and not head.read_bytes().startswith(b"ref:"):
-            return "is on a detached HEAD"
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for name in _UNFINISHED.keys() & os.listdir(self._git):
+                return f"is in the middle of {_UNFINISHED[name]}"
+            if not (self._git / "HEAD").read_bytes().startswith(b"ref:"):
+                return "is on a detached HEAD"
         return ""
 
     def obstacle(self) -> str:
@@ -82,187 +86,216 @@ class KernelRepository:
         if obstacle:
             raise Refusal("git_busy", f"{obstacle} Finish or abort that, and try again.")
 
+    def epoch(self) -> int:
+        """It rises whenever any file at all may have changed behind our back."""
+        return self._surprises_now() + self._audits
+
     def problems(self) -> list[str]:
         mask = Mask(self._environment)
-        return [
+        found = [
             f"{path} holds a secret from .env, so Git does not record it. Write ${{NAME}} instead."
             for path in sorted(self._held_back)
             if path.is_file() and mask.is_in(path.read_bytes())
         ]
+        failure = self.failure
+        return [*found, failure.message] if failure else found
 
-    def commit(self, message: str, author: str, only: set[Path] | None = None) -> bool:
-        """Commit what changed, or only the given files. Returns whether there was anything."""
+    def note(self, path: Path) -> None:
+        """Say that a gradient was written or removed. Other files are noticed without this."""
+        if path.is_relative_to(self._kernel):
+            self._changed.note([str(path.relative_to(self._kernel))])
+
+    def commit(self, message: str, author: str, only: Iterable[Path] | None = None) -> None:
+        """Ask for a commit of what has changed, or only of the given files.
+
+        If it fails, nothing is lost: `problems` says so, and a later tick commits the files.
+        """
+        from duoduo.store.git_writer import Wanted
+
         self.require_ready()
-        with self._failures_named():
-            repository = self._open()
-            # Named now: a commit on a HEAD that is detached meanwhile would be left behind.
-            branch = repository.references["HEAD"].target
-            if not isinstance(branch, str):
-                raise Refusal("git_busy", f"Git in {self._kernel} is on a detached HEAD.")
-            tree = self._stage(repository, only)
-            if tree is not None:
-                self._write(repository, branch, tree, message, author)
-            return tree is not None
+        if only is None:
+            versions = self._scan().take()
+        else:
+            versions = [self._changed.version(str(each.relative_to(self._kernel))) for each in only]
+        if not versions:
+            return
+        wanted = Wanted(versions, message, author, int(self._clock.time()), Mask(self._environment))
+        asked = self._in_turn(lambda writer: self._commit_and_pack(writer, wanted))
+        waiting = _ASKED_FOR.get()
+        if waiting is not None:
+            waiting.append(asked)
 
-    def has_changes(self) -> bool:
-        self.require_ready()
-        with self._failures_named():
-            return self._stage(self._open(), None) is not None
+    async def has_changes(self, *, thorough: bool = False) -> bool:
+        if thorough or self._is_audit_due():
+            await self._audit()
+        versions = self._scan().take()
+        if not versions:
+            return False
+        mask = Mask(self._environment)
+        names = await _result(self._in_turn(lambda writer: writer.would_commit(versions, mask)))
+        self._changed.note(names)
+        if not names:
+            self.failure = None
+        return bool(names)
 
-    def log(self, under: str = "", *mentioning: str) -> Iterator[Commit]:
-        """Commits, newest first, whose changes lie under a path and contain one of some texts."""
-
-        def is_wanted(patch: str) -> bool:
-            return not mentioning or any(text in patch for text in mentioning)
-
-        for commit in self._walk():
-            diff = "".join(filter(is_wanted, _patches(commit, under)))
-            if diff:
-                ts = datetime.fromtimestamp(commit.commit_time, UTC).isoformat()
-                yield Commit(str(commit.id), ts, commit.author.name, commit.message, diff)
-
-    def versions(self, path: Path) -> Iterator[bytes]:
-        """A file's committed contents, newest first."""
-        name = str(path.relative_to(self._kernel))
-        last = None
-        for commit in self._walk():
-            if name not in commit.tree:
-                return
-            blob = commit.tree[name]
-            if blob.id != last:
-                last = blob.id
-                yield blob.read_raw()
-
-    def changes_in(self, commit_id: str) -> dict[Path, FileChange]:
-        commit = self._find(commit_id)
-        before = commit.parents[0].tree
-        changes = {}
-        for delta in before.diff_to_tree(commit.tree).deltas:
-            name = delta.new_file.path
-            change = FileChange(_content(before, name), _content(commit.tree, name))
-            changes[self._kernel / name] = change
-        return changes
-
-    def _find(self, commit_id: str) -> "pygit2.Commit":
-        for commit in self._walk():
-            if len(commit_id) >= 6 and str(commit.id).startswith(commit_id) and commit.parents:
-                return commit
-        cause = f"There is no change {commit_id[:40]!r}. `duoduo memory log` lists them."
-        raise Refusal("unknown_commit", cause)
-
-    @contextmanager
-    def _failures_named(self) -> Iterator[None]:
-        import pygit2
-
+    @asynccontextmanager
+    async def commits_awaited(self) -> AsyncIterator[None]:
+        """Leave the block only once the commits that it asked for itself are made."""
+        asked: list[Future[Any]] = []
+        token = _ASKED_FOR.set(asked)
         try:
             yield
-        except (pygit2.GitError, OSError, KeyError) as error:
-            cause = f"Could not commit in {self._kernel}: {error}. The next tick retries."
-            raise Failure("git_failed", cause) from None
+        finally:
+            _ASKED_FOR.reset(token)
+        if asked:
+            with suppress(Failure):
+                await _result(asked[-1])
+
+    async def settled(self) -> None:
+        """Wait until no commit is under way."""
+        while self._newest and not self._newest.done():
+            with suppress(Failure):
+                await _result(self._newest)
+
+    def wait(self) -> None:
+        """The same where there is no event loop. It raises if the last commit failed."""
+        if self._newest:
+            self._newest.result()
+
+    async def read(self, look: Callable[["GitLog"], T]) -> T:
+        """Look into the history, in another thread."""
+        from duoduo.store.git_log import GitLog
+
+        await self.settled()
+        return await asyncio.to_thread(lambda: look(GitLog(self._kernel)))
+
+    @asynccontextmanager
+    async def objects_held(self) -> AsyncIterator[None]:
+        """Nothing is packed during the block, and no commit is under way as it begins."""
+        from duoduo.store import git_packing
+
+        while (held := locks.lock(git_packing.lock_of(self._kernel))) is None:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        try:
+            await self.settled()
+            yield
+        finally:
+            os.close(held)
+
+    async def rewrite(self, work: Callable[[], T]) -> T:
+        """Run something that changes the repository, between two commits."""
+
+        def in_turn(writer: "GitWriter") -> T:
+            self._surprises += 1
+            writer.close()
+            return work()
+
+        async with self.objects_held():
+            return await _result(self._in_turn(in_turn))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _in_turn(self, work: Callable[["GitWriter"], T]) -> Future[T]:
+        future = self._thread.submit(self._do, work)
+        self._newest = future
+        return future
+
+    def _do(self, work: Callable[["GitWriter"], T]) -> T:
+        from duoduo.store.git_writer import GitWriter
+
+        with self._working:
+            self._writer = self._writer or GitWriter(self._kernel, self._held_back)
+            self._notice_surprise()
+            try:
+                return work(self._writer)
+            except Failure as failure:
+                self.failure = failure
+                self._surprises += 1
+                raise
+            finally:
+                self._left_as = self._stamps()
+
+    def _commit_and_pack(self, writer: "GitWriter", wanted: "Wanted") -> None:
+        from duoduo.store import git_packing
+
+        try:
+            if self.unfinished_work():  # The owner began it just now.
+                raise Failure("git_busy", f"Git in {self._kernel} was busy. The next tick retries.")
+            writer.commit(wanted)
+        except Failure:
+            self._left_out.extend(version.name for version in wanted.versions)
+            raise
+        self.failure = None
+        with suppress(OSError):
+            git_packing.start_if_due(self._kernel)
+
+    def _is_audit_due(self) -> bool:
+        when, surprises = self._audited
+        is_recent = 0 <= self._clock.time() - when < AUDIT_SECONDS
+        return not is_recent or surprises != self._surprises_now()
+
+    async def _audit(self) -> None:
+        self._audited = (self._clock.time(), self._surprises_now())
+        names = await _result(self._in_turn(lambda writer: writer.uncommitted()))
+        self._changed.note(names)
+        self._audits += 1
+
+    def _scan(self) -> ChangedFiles:
+        surprises = self._surprises_now()
+        if surprises != self._scanned_after:
+            self._scanned_after = surprises
+            self._changed.distrust()
+        while self._left_out:
+            self._changed.note([self._left_out.popleft()])
+        return self._changed
+
+    def _surprises_now(self) -> int:
+        """While the thread works, what changes in Git's folder is our own doing."""
+        if self._working.acquire(blocking=False):
+            try:
+                self._notice_surprise()
+            finally:
+                self._working.release()
+        return self._surprises
+
+    def _notice_surprise(self) -> None:
+        stamps = self._stamps()
+        if stamps != self._left_as:
+            self._left_as = stamps
+            self._surprises += 1
+            if self._writer:
+                self._writer.close()
+
+    def _stamps(self) -> list[Stamp | None]:
+        return [stamp_of(f"{self._git}/{name}") for name in _MOVED_BY_GIT]
 
     def _has_conflicts(self) -> bool:
         """`git stash pop` leaves one with no other sign."""
+        surprises = self._surprises_now()
+        if self._conflicts[0] != surprises:
+            self._conflicts = (surprises, self._index_has_conflicts())
+        return self._conflicts[1]
+
+    def _index_has_conflicts(self) -> bool:
         import pygit2
 
         try:
-            status = (self._git / "index").stat()
-            if self._sound_index == (status.st_ino, status.st_mtime_ns):
-                return False
-            if self._open().index.conflicts is not None:
-                return True
+            return pygit2.Index(str(self._git / "index")).conflicts is not None
         except (pygit2.GitError, OSError):  # The next commit names what is wrong.
             return False
-        self._sound_index = (status.st_ino, status.st_mtime_ns)
-        return False
 
-    def _stage(
-        self, repository: "pygit2.Repository", only: set[Path] | None
-    ) -> "pygit2.Oid | None":
-        """The tree to commit, unless it is the one that HEAD has."""
-        self._clear_own_locks()
-        repository.index.read()  # Or a commit made with the git command would be silently undone.
-        if only is None:
-            changed = list(repository.status())
-        else:
-            changed = [str(path.relative_to(self._kernel)) for path in only]
-        mask = Mask(self._environment)
-        for name in changed:
-            self._add(repository, name, mask)
-        tree = repository.index.write_tree()
-        return None if any(head.tree_id == tree for head in _heads(repository)) else tree
-
-    def _write(
-        self,
-        repository: "pygit2.Repository",
-        branch: str,
-        tree: "pygit2.Oid",
-        message: str,
-        author: str,
-    ) -> None:
+    def _is_ignored(self, folder: str) -> bool:
         import pygit2
 
-        signature = pygit2.Signature(author, "duoduo@localhost", int(self._clock.time()), 0)
-        parents = [head.id for head in _heads(repository)]
-        message = Mask(self._environment)(message)
-        self._writing.touch()
+        from duoduo.store.git_writer import open_repository
+
         try:
-            repository.index.write()
-            repository.create_commit(branch, signature, signature, message, tree, parents)
-        finally:
-            self._writing.unlink(missing_ok=True)
-
-    def _clear_own_locks(self) -> None:
-        """A kill in mid-commit leaves locks that block Git. The marker shows that they are ours."""
-        if self._writing.exists():
-            for lock in [self._git / "index.lock", *self._git.glob("refs/heads/*.lock")]:
-                lock.unlink(missing_ok=True)
-            self._writing.unlink()
-
-    def _walk(self) -> Iterator["pygit2.Commit"]:
-        import pygit2
-
-        repository = self._open()
-        for head in _heads(repository):
-            yield from repository.walk(head.id, pygit2.enums.SortMode.TOPOLOGICAL)
-
-    def _open(self) -> "pygit2.Repository":
-        import pygit2
-
-        # Git objects are written to survive a power cut, like everything else.
-        pygit2.settings.enable_fsync_gitdir(True)
-        if not self._git.exists():
-            pygit2.init_repository(self._kernel, initial_head="main")
-        return pygit2.Repository(str(self._kernel), pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
-
-    def _add(self, repository: "pygit2.Repository", name: str, mask: Mask) -> None:
-        path = self._kernel / name
-        index = repository.index
-        raw = path.read_bytes() if path.is_file() and not path.is_symlink() else b""
-        if mask.is_in(raw):
-            self._held_back.add(path)
-        elif path.is_file() or path.is_symlink():
-            index.add(name)
-        elif name in index:
-            index.remove(name)
+            return open_repository(self._kernel).path_is_ignored(folder)
+        except (pygit2.GitError, OSError):
+            return False
 
 
-def _heads(repository: "pygit2.Repository") -> list["pygit2.Commit"]:
-    """The newest commit, or none in a new repository."""
-    import pygit2
-
-    return [] if repository.head_is_unborn else [repository.head.peel(pygit2.Commit)]
-
-
-def _patches(commit: "pygit2.Commit", under: str) -> Iterator[str]:
-    if commit.parents:
-        changes = commit.parents[0].tree.diff_to_tree(commit.tree, context_lines=0)
-    else:
-        changes = commit.tree.diff_to_tree(swap=True, context_lines=0)
-    for number, delta in enumerate(changes.deltas):
-        patch = changes[number] if under in delta.new_file.path else None
-        if patch and patch.text:
-            yield patch.text
-
-
-def _content(tree: "pygit2.Tree", name: str) -> bytes:
-    return tree[name].read_raw() if name in tree else b""
+async def _result(future: Future[T]) -> T:
+    """A caller that is cancelled does not take the commit with it."""
+    return await asyncio.shield(asyncio.wrap_future(future))

@@ -5,6 +5,7 @@ All of them follow from the spine.
 
 import functools
 import hashlib
+import os
 from collections.abc import Collection, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -32,19 +33,44 @@ from duoduo.events import (
 )
 from duoduo.home import Home
 from duoduo.store.projections import Projections, marks, rows
+from duoduo.store.session_registry import SessionRegistry
 from duoduo.store.spine import Place, lines_backwards
 
 Box = Literal["inbox", "outbox"]
 
 
 class Mailboxes:
-    def __init__(self, home: Home, projections: Projections) -> None:
+    def __init__(self, home: Home, projections: Projections, sessions: SessionRegistry) -> None:
         self._folder = functools.lru_cache(maxsize=512)(home.session)
         self._projections = projections
         self._spine = projections.spine
         self._retractions = projections.folder / "retracted"
         self._retracted: set[int] | None = None
+        self._sessions = sessions
+        self._sessions_folder = home.var / "sessions"
+        # The folders of the sessions that may have something in a box, once they have been sought.
+        self._filled: dict[Box, set[str]] = {}
+        self._owner_wrote: dict[str, int] = {}
         projections.add(self._project)
+
+    def sessions_with(self, box: Box) -> list[str]:
+        """Those that have anything in a box. All are looked at only the first time."""
+        if box not in self._filled:
+            has_any = self._sessions_folder.is_dir()
+            self._filled[box] = set(os.listdir(self._sessions_folder) if has_any else ())
+        filled = {
+            name for name in self._filled[box] if marks(f"{self._sessions_folder}/{name}/{box}")
+        }
+        self._filled[box] = filled
+        found = map(self._sessions.in_folder, sorted(filled))
+        return [session.key for session in found if session]
+
+    def owner_wrote(self, session: str) -> int:
+        """The place on the spine of the owner's newest message in a conversation, or 0."""
+        if session not in self._owner_wrote:
+            said = (each for each in self.newest_first(session, Message) if each.origin == "owner")
+            self._owner_wrote.setdefault(session, next((each.seq for each in said), 0))
+        return self._owner_wrote[session]
 
     def inbox(self, session: str) -> list[Event[Message]]:
         """Messages that have no answer yet, oldest first."""
@@ -61,10 +87,12 @@ class Mailboxes:
     def holds(self, session: str, box: Box, seq: int) -> bool:
         return (self._folder(session) / box / str(seq)).exists()
 
-    def backwards(self, session: str, *kinds: type[Payload]) -> Iterator[Event]:
+    def backwards(self, session: str, *kinds: type[Payload], after: int = 0) -> Iterator[Event]:
         """A session's events from newest to oldest, of the given kinds if any."""
         types = {kind.TYPE for kind in kinds}
-        for _, place, event_type in self._places(session):
+        for seq, place, event_type in self._places(session):
+            if seq <= after:
+                return
             if not types or event_type in types:
                 yield self._spine.at(place)
 
@@ -91,10 +119,8 @@ class Mailboxes:
 
     def saved_report(self, message: Event) -> Event[Notice] | None:
         """The notice that says what was saved to memory from a message."""
-        for notice in self.newest_first(message.session_key, Notice):
-            if notice.seq < message.seq:
-                break
-            if notice.body.saved_from == message.id:
+        for notice in self.backwards(message.session_key, Notice, after=message.seq):
+            if is_a(notice, Notice) and notice.body.saved_from == message.id:
                 return notice
         return None
 
@@ -145,6 +171,11 @@ class Mailboxes:
     def _bucket(self, key: str) -> Path:
         return self._projections.folder / "seen" / key[:2]
 
+    def _put(self, folder: Path, box: Box, event: Event) -> None:
+        self._projections.mark(folder / box / str(event.seq))
+        if box in self._filled:
+            self._filled[box].add(folder.name)
+
     def _project(self, event: Event, place: Place) -> None:
         projections = self._projections
         folder = self._folder(event.session_key)
@@ -155,10 +186,12 @@ class Mailboxes:
         for key in body.keys:
             projections.add_row(self._bucket(key), event.seq, key)
         if is_outgoing(event):
-            projections.mark(folder / "outbox" / str(event.seq))
+            self._put(folder, "outbox", event)
+        if isinstance(body, Message) and event.origin == "owner":
+            self._owner_wrote[event.session_key] = event.seq
         match body:
             case Message(passive=False):
-                projections.mark(folder / "inbox" / str(event.seq))
+                self._put(folder, "inbox", event)
             case Reply() | Failed():
                 for message in body.in_reply_to:
                     projections.unmark(folder / "inbox" / str(seq_of(message)))

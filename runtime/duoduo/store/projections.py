@@ -124,9 +124,9 @@ def rows(path: Path) -> Iterator[tuple[int, str]]:
         yield int(seq), row
 
 
-def marks(folder: Path) -> list[int]:
+def marks(folder: Path | str) -> list[int]:
     """The event numbers that have a file in a mailbox, oldest first."""
     try:
         return sorted(int(name) for name in os.listdir(folder) if name.isdigit())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []

@@ -64,9 +64,9 @@ class Redaction:
         events = self.store.spine.after(self.since - 1)
         return [event for event in events if self._would_change(event)]
 
-    def apply(self) -> list[Event]:
+    async def apply(self) -> list[Event]:
         self._touched.clear()
-        return self.store.spine.erase(self.since, self._erase)
+        return await self.store.spine.erase(self.since, self._erase)
 
     def _would_change(self, event: Event) -> bool:
         payload = event.body.to_json()

@@ -1,15 +1,19 @@
 """The sessions that exist, and the little state that each has beside its events."""
 
+import asyncio
+import os
 import re
 from datetime import datetime
 from enum import IntEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
 from duoduo.home import Home
 from duoduo.refusal import Failure, Refusal, unknown
 from duoduo.session_kinds import SessionKinds
+from duoduo.store.changed_files import Stamp, is_settled, stamp_of
 from duoduo.store.state_files import State, read_state, write_state
 from duoduo_base import atomic
 
@@ -35,11 +39,22 @@ class Session(State):
     last_read: str = ""
 
 
+class _StateFile(NamedTuple):
+    stamp: Stamp | None
+    session: Session | None = None
+    problem: str = ""
+
+
 class SessionRegistry:
     def __init__(self, home: Home, kinds: SessionKinds) -> None:
         self._home = home
         self._kinds = kinds
         self._known: dict[str, Session] = {}
+        self._folder = home.var / "sessions"
+        self._files: dict[str, _StateFile] | None = None  # By folder, as they were last read.
+        self._listed: list[Session] | None = None
+        self._shared: set[str] | None = None
+        self._folder_stamp: Stamp | None = None
 
     def get(self, key: str) -> Session | None:
         if key not in self._known:
@@ -95,10 +110,30 @@ class SessionRegistry:
 
     def all(self) -> list[Session]:
         """Every session whose state can be read. `problems` names the others."""
-        return self._read_all()[0]
+        if self._listed is None or stamp_of(self._folder) != self._folder_stamp:
+            return self._list(recheck=False)
+        return self._listed
+
+    def shared(self) -> list[str]:
+        """The keys of the conversations that others can read."""
+        if self._shared is None:
+            self._shared = {session.key for session in self.all() if session.shared}
+        return sorted(self._shared)
+
+    async def load(self) -> None:
+        """Read them all in a thread, so that the first `all` need not."""
+        files = await asyncio.to_thread(self._read_files, {}, recheck=True)
+        if self._files is None:
+            self._files = files
 
     def problems(self) -> list[str]:
-        return self._read_all()[1]
+        self._list(recheck=True)
+        self._shared = None
+        return sorted(each.problem for each in (self._files or {}).values() if each.problem)
+
+    def in_folder(self, name: str) -> Session | None:
+        """None if its state cannot be read."""
+        return self._read_file(f"{self._folder}/{name}/state.json", None).session
 
     def resolve(self, target: str) -> Session:
         """Find a session by key, by terminal name or by alias."""
@@ -122,6 +157,10 @@ class SessionRegistry:
         self._home.session(key).rename(target)
         atomic.sync(target.parent)
         self._known.pop(key, None)
+        self._files = {
+            name: each for name, each in (self._files or {}).items() if name != target.name
+        }
+        self._listed = None
         return target
 
     def wake(self, key: str) -> Session | None:
@@ -141,20 +180,44 @@ class SessionRegistry:
                 raise Failure("damaged_state", cause) from None
         return session
 
-    def _read_all(self) -> tuple[list[Session], list[str]]:
-        sessions = []
-        problems = []
-        for path in self._home.var.glob("sessions/*/state.json"):
-            try:
-                session = self._read(path)
-            except Failure as failure:
-                problems.append(failure.message)
-                continue
-            if session:
-                sessions.append(session)
-        return sorted(sessions, key=lambda session: session.key), sorted(problems)
+    def _list(self, recheck: bool) -> list[Session]:
+        stamp = stamp_of(self._folder)
+        self._folder_stamp = stamp if is_settled(stamp) else None
+        self._files = self._read_files(self._files or {}, recheck)
+        stored = [each.session for each in self._files.values() if each.session]
+        # What has been opened is current, even if its file was saved since it was listed.
+        sessions = [self._known.get(each.key, each) for each in stored]
+        self._listed = sorted(sessions, key=lambda session: session.key)
+
+        return self._listed
+
+    def _read_files(self, earlier: dict[str, _StateFile], recheck: bool) -> dict[str, _StateFile]:
+        """A file that was sound is looked at again only with `recheck`."""
+        files = {}
+        for name in os.listdir(self._folder) if self._folder.is_dir() else ():
+            known = earlier.get(name)
+            if known and known.session and not recheck:
+                files[name] = known
+            else:
+                files[name] = self._read_file(f"{self._folder}/{name}/state.json", known)
+        return files
+
+    def _read_file(self, path: str, known: _StateFile | None) -> _StateFile:
+        stamp = stamp_of(path)
+        if stamp is None:
+            return _StateFile(None)
+        if known and known.stamp == stamp:
+            return known
+        trusted = stamp if is_settled(stamp) else None
+        try:
+            return _StateFile(trusted, self._read(Path(path)))
+        except Failure as failure:
+            return _StateFile(trusted, problem=failure.message)
 
     def _save(self, session: Session) -> Session:
         write_state(self._home.session(session.key) / "state.json", session)
         self._known[session.key] = session
+        self._listed = None
+        if session.shared and self._shared is not None:
+            self._shared.add(session.key)
         return session

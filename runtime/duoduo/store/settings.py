@@ -113,12 +113,9 @@ class Config:
             return  # A channel sets again at each start what is set already.
         self._git.require_ready()
         descriptors.update(path, changes)
+        message = f"Change {', '.join(changes)} in {path.relative_to(self._home.kernel)}"
         with suppress(Failure):  # The setting holds either way, and the next tick commits it.
-            self._git.commit(
-                f"Change {', '.join(changes)} in {path.relative_to(self._home.kernel)}",
-                "owner",
-                {path},
-            )
+            self._git.commit(message, "owner", {path})
 
     def problems(self) -> list[str]:
         """Everything wrong in any descriptor, with file and line."""
@@ -143,7 +140,9 @@ class Config:
         return Settings(tuple(layers), tuple(warnings))
 
     def _committed(self, path: Path, refusal: Refusal) -> Descriptor:
-        for content in self._git.versions(path):
+        from duoduo.store.git_log import GitLog
+
+        for content in GitLog(self._home.kernel).versions(path):
             try:
                 return descriptors.parse(files.decode(content, path), path)
             except Refusal:

@@ -1,5 +1,6 @@
 """The spine: the append-only log, one JSON event a line and one file a day."""
 
+import asyncio
 import bisect
 import json
 import logging
@@ -8,8 +9,9 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -28,6 +30,15 @@ log = logging.getLogger(__name__)
 class Place:
     day: str
     offset: int
+
+
+class _Patch(NamedTuple):
+    place: Place
+    line: bytes
+    event: Event
+
+
+Eraser = Callable[[Event, Json], Json]  # It is given an event, and its payload as it is stored.
 
 
 class Spine:
@@ -120,14 +131,17 @@ class Spine:
                     yield events.from_json(json.loads(line))
 
     def placed_after(self, seq: int) -> Iterator[tuple[Event, Place]]:
+        return ((event, place) for event, place, _ in self._lines_after(seq))
+
+    def _lines_after(self, seq: int) -> Iterator[tuple[Event, Place, bytes]]:
         """Events in order. The first is found by bisection, so a long past costs nothing."""
         if seq >= self.seq:
             return
         following = bisect.bisect_right(self._days, seq + 1, key=self._first_seq)
         for day in self._days[max(0, following - 1) :]:
-            yield from self._placed_in(day, seq)
+            yield from self._lines_in(day, seq)
 
-    def _placed_in(self, day: str, after: int) -> Iterator[tuple[Event, Place]]:
+    def _lines_in(self, day: str, after: int) -> Iterator[tuple[Event, Place, bytes]]:
         with self._path(day).open("rb") as file:
             offset = self._near(file, day, after) if self._first_seq(day) <= after else 0
             file.seek(offset)
@@ -136,37 +150,40 @@ class Spine:
                 offset += len(line)
                 event = self._decode(line, place) if line.endswith(b"\n") else None
                 if event and event.seq > after:
-                    yield event, place
+                    yield event, place, line
 
-    def erase(self, since: int, eraser: Callable[[Event, Json], Json]) -> list[Event]:
-        """The one edit. `eraser` is given each event, and its payload as it is stored."""
-        places: dict[str, list[int]] = {}
-        for _, place in self.placed_after(since - 1):
-            places.setdefault(place.day, []).append(place.offset)
+    async def erase(self, since: int, eraser: Eraser) -> list[Event]:
+        """The one edit. A thread finds the lines, and writes the files that nothing appends to."""
+        end = self.seq
+        patches = await asyncio.to_thread(self._patches, since - 1, end, eraser)
+        newest = self._days[-1]
+        past = [patch for patch in patches if patch.place.day != newest]
+        await asyncio.to_thread(self._patch, past)
+        rest = patches[len(past) :] + self._patches(end, self.seq, eraser)
         self.close()
-        changed = []
-        for day, offsets in places.items():
-            changed += self._erase_in(self._path(day), offsets, eraser)
-        return changed
+        self._patch(rest)
+        return [patch.event for patch in past + rest]
 
-    def _erase_in(
-        self, path: Path, offsets: list[int], eraser: Callable[[Event, Json], Json]
-    ) -> list[Event]:
+    def _patches(self, after: int, last: int, eraser: Eraser) -> list[_Patch]:
         """Each changed line is padded to its old length, so that every stored place stays true."""
-        content = bytearray(path.read_bytes())
-        changed = []
-        for offset in offsets:
-            end = content.index(b"\n", offset)
-            stored = json.loads(content[offset:end])
-            erased = {**stored, "payload": eraser(events.from_json(stored), stored["payload"])}
+        patches = []
+        for event, place, line in self._lines_after(after):
+            if event.seq > last:
+                break
+            stored = json.loads(line)
+            erased = {**stored, "payload": eraser(event, stored["payload"])}
             if erased != stored:
-                line = _encode(erased)
-                assert len(line) <= end - offset
-                content[offset:end] = line.ljust(end - offset)
-                changed.append(events.from_json(erased))
-        if changed:
-            atomic.write(path, bytes(content))
-        return changed
+                padded = _encode(erased).ljust(len(line) - 1)
+                assert len(padded) < len(line)
+                patches.append(_Patch(place, padded, events.from_json(erased)))
+        return patches
+
+    def _patch(self, patches: list[_Patch]) -> None:
+        for day, of_the_day in groupby(patches, lambda patch: patch.place.day):
+            content = bytearray(self._path(day).read_bytes())
+            for patch in of_the_day:
+                content[patch.place.offset : patch.place.offset + len(patch.line)] = patch.line
+            atomic.write(self._path(day), bytes(content))
 
     def problems(self) -> list[str]:
         torn = [

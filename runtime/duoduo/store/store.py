@@ -42,7 +42,7 @@ class Store:
         self.spine = Spine(home.var / "events", clock)
         self.projections = Projections(self.spine, home.var / "index")
         self.sessions = SessionRegistry(home, self.kinds)
-        self.mailboxes = Mailboxes(home, self.projections)
+        self.mailboxes = Mailboxes(home, self.projections, self.sessions)
         self.timeline = Timeline(self.mailboxes)
         self.door = Door(home, self.environment, self.projections, self.mailboxes, self.sessions)
 
@@ -63,3 +63,4 @@ class Store:
             self.projections.checkpoint()
         finally:
             self.spine.close()
+            self.git.close()

@@ -62,7 +62,7 @@ class Subconscious:
         self._store = runner.store
         path = runner.store.home.var / "subconscious" / "schedule.json"
         self._position = StateFile(path, PlaylistPosition)
-        self._lock = asyncio.Lock()
+        self.lock = asyncio.Lock()  # Held through a tick, and so through a partition's run.
         self._ticks = 0
         self._last_tick = 0.0
         self._running = ""
@@ -75,21 +75,24 @@ class Subconscious:
 
     async def check(self, *, post: bool) -> list[Gap]:
         if not post:
-            return await self.staleness.check(self._enabled(), post=False)
-        async with self._lock:
-            return await self.staleness.check(self._enabled(), post=True)
+            return await self.staleness.check(self._enabled(), post=False, thorough=True)
+        async with self.lock:
+            return await self.staleness.check(self._enabled(), post=True, thorough=True)
 
     async def tick(
         self, *, forced: bool = False, passing_over: Collection[str] = ()
     ) -> PartitionRan | None:
         """One tick. Returns the run's record, or None if no partition was eligible."""
-        async with self._lock:
+        async with self.lock:
             self._ticks += 1
             self._last_tick = self._store.clock.time()
             partitions = self._enabled()
             await self.staleness.check(partitions, post=True)
             wanted = {partition.name for partition in partitions} - set(passing_over)
-            return await self._run_next(partitions, wanted, forced)
+            record = await self._run_next(partitions, wanted, forced)
+            if record is None:
+                await self._memory.index_history()
+            return record
 
     async def drain(self) -> list[PartitionRan]:
         """Tick, ignoring cooldowns, until nothing is stale or nothing advances."""
@@ -100,7 +103,7 @@ class Subconscious:
             if record is None:
                 break
             records.append(record)
-            if not record.done or self._memory.problem:
+            if not record.done or self._store.git.failure:
                 stuck.add(record.partition)
         return records
 
@@ -113,7 +116,7 @@ class Subconscious:
 
     async def run_woken(self) -> float | None:
         """Run the woken partitions that are rested. Returns the seconds until another one is."""
-        async with self._lock:
+        async with self.lock:
             while record := await self._run_next(self._enabled(), self._woken, forced=False):
                 self._woken.discard(record.partition)
             last_runs = self._position.load_or(PlaylistPosition).partitions
@@ -232,7 +235,8 @@ class Subconscious:
     async def _attempt(self, run: Run) -> tuple[RunOutcome, str]:
         self._running = run.partition.name
         try:
-            await run.work()
+            async with self._store.git.commits_awaited():
+                await run.work()
         except Failure as failure:
             return _OUTCOMES.get(failure.code, RunOutcome.ERROR), str(failure)
         except Exception as fault:

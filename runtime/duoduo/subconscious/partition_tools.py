@@ -89,9 +89,10 @@ class PartitionTools:
         if len(self.written) >= MAX_GRADIENTS:
             cause = f"One signal yields at most {MAX_GRADIENTS} gradients. Call Ack."
             raise Refusal("too_many_gradients", cause)
-        known = set(self._memory_pages.gradients(self._signal.audience).all())
+        kept = self._memory_pages.gradients(self._signal.audience)
+        count = len(kept.all())
         gradient = gate.admit(self._memory_pages, self._proposal(call), self._shown, self.written)
-        if gradient.id in known:
+        if len(kept.all()) == count:
             return Outcome(f"Already recorded as {gradient.id}.")
         self.written.append(gradient.id)
         self._writer.note(gradient)

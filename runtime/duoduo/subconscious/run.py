@@ -8,7 +8,9 @@ from duoduo.events import Event
 from duoduo.memory import gate, lints
 from duoduo.memory.gradients import Gradient
 from duoduo.memory.memory import Memory, shareable
+from duoduo.memory.memory_pages import CHANGES_AT_ONCE
 from duoduo.memory.writer import Writer
+from duoduo.pacing import give_way
 from duoduo.refusal import Failure
 from duoduo.sessions.remembering import Remembering
 from duoduo.sessions.turn import Runner, Turn
@@ -57,6 +59,7 @@ class Run:
         """Raises a Failure at the first item that does not finish. Those before it stay done."""
         inbox = Inbox(self.partition)
         self._end = self.runner.store.clock.time() + self.partition.settings.budget_seconds
+        await self.memory.take_in_edits()
         with self.memory.run(self.partition.name) as writer:
             for signal in inbox.pending():
                 if self._is_low_on_budget() or self.runner.store.git.obstacle():
@@ -84,10 +87,10 @@ class Run:
 
     def _sources(self, signal: Signal, model: Model) -> list[Event]:
         memory_pages = self.memory.memory_pages
-        withdrawn = memory_pages.withdrawn()
+
         sources = []
         for seq in signal.events:
-            event = None if seq in withdrawn else self.runner.store.spine.get(seq)
+            event = None if memory_pages.is_withdrawn([seq]) else self.runner.store.spine.get(seq)
             if event and not model.local:
                 event = shareable(event)
             if event and gate.is_source(event) and gate.teaches(event, signal.audience):
@@ -95,7 +98,7 @@ class Run:
         return sources
 
     async def _handle(self, item: Item) -> None:
-        task = self._do_by_code(item)
+        task = await self._do_by_code(item)
         if not task:
             return
         if item.model.capable:
@@ -104,48 +107,57 @@ class Run:
             cause = "cannot call tools, and this partition has no other way to work."
             raise Failure("not_capable", f"{item.model.name} {cause}")
 
-    def _do_by_code(self, item: Item) -> str:
+    async def _do_by_code(self, item: Item) -> str:
         """Do what needs no judgement, and describe what is left for a model."""
         signal = item.signal
         match signal.kind:
             case "history":
-                return self._distil(item)
+                return await self._distil(item)
             case "gradients":
-                return self._weave(item)
+                return await self._weave(item)
             case "over-budget":
-                item.writer.shelve(signal.audience)
+                while item.writer.shelve(signal.audience, limit=CHANGES_AT_ONCE):
+                    await give_way()
                 return ""
             case "note":
                 return f"# Note\n{signal.note}"
             case _:
                 return f"# Finding: {signal.kind}\n{signal.note}"
 
-    def _distil(self, item: Item) -> str:
-        known = self._distil_by_code(item) if self.partition.role == Role.DISTILLER else []
+    async def _distil(self, item: Item) -> str:
+        known = await self._distil_by_code(item) if self.partition.role == Role.DISTILLER else []
         if not item.sources or not item.model.capable:
             return ""
         return partition_input.history(self.memory, item.sources, item.signal.audience, known)
 
-    def _distil_by_code(self, item: Item) -> list[Gradient]:
+    async def _distil_by_code(self, item: Item) -> list[Gradient]:
         """Returns all that these sources have given so far, in their conversations too."""
         memory_pages = self.memory.memory_pages
         audience = item.signal.audience
-        before = set(memory_pages.gradients(audience).all())
+        kept = memory_pages.gradients(audience)
         alone = not item.model.capable
         for event in item.sources:
-            for gradient in rule_based.distil(memory_pages, event, audience, alone=alone):
-                if gradient.id not in before:
+            before = kept.from_events([event.seq])
+            found = rule_based.distil(memory_pages, event, audience, alone=alone)
+            for gradient in found:
+                if gradient not in before:
                     item.writer.note(gradient)
-        seqs = {event.seq for event in item.sources}
-        drawn = [each for each in lints.usable(memory_pages, audience) if each.seqs & seqs]
+            if found:
+                await give_way()
+        drawn = lints.usable(memory_pages, kept.from_events(event.seq for event in item.sources))
         return [each for each in drawn if each.basis != "proposed"]
 
-    def _weave(self, item: Item) -> str:
-        usable = lints.usable(self.memory.memory_pages, item.signal.audience)
-        waiting = [each for each in usable if each.id in item.signal.items]
-        if self.partition.role == Role.WEAVER:
-            alone = not item.model.capable
-            waiting = [g for g in waiting if not rule_based.weave(item.writer, g, alone=alone)]
+    async def _weave(self, item: Item) -> str:
+        memory_pages = self.memory.memory_pages
+        named = memory_pages.gradients(item.signal.audience).named(item.signal.items)
+        is_weaver = self.partition.role == Role.WEAVER
+        alone = not item.model.capable
+        waiting = []
+        for gradient in lints.usable(memory_pages, named):
+            if is_weaver and rule_based.weave(item.writer, gradient, alone=alone):
+                await give_way()
+            else:
+                waiting.append(gradient)
         return partition_input.gradients(waiting) if waiting else ""
 
     def _brief(self, signal: Signal, task: str) -> str:

@@ -4,15 +4,19 @@ import asyncio
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import NamedTuple
 
 from duoduo.events import OWNER, Event
-from duoduo.memory import gate, lints, words
+from duoduo.memory import budget, gate, lints, words
 from duoduo.memory.lints import Finding
 from duoduo.memory.memory import Memory
+from duoduo.pacing import give_way
 from duoduo.refusal import Failure
 from duoduo.session_kinds import IMPORT, JOB
+from duoduo.store import keys
 from duoduo.store.state_files import State, StateFile
 from duoduo.subconscious.partitions import Partition, Role
 from duoduo.subconscious.signals import Inbox, Signal
@@ -44,26 +48,44 @@ class Gap:
     signal: Signal | None = None  # None for work that is already posted, or that wakes nobody.
 
 
+class Linted(NamedTuple):
+    """What the lints found in one audience's memory."""
+
+    findings: list[Finding]
+    unwoven: list[str]
+    untracked: list[str]
+
+
 class Staleness:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._memory_pages = memory.memory_pages
         self._store = memory.store
+        self._linted: dict[str, tuple[object, Linted]] = {}  # By audience, with their inputs.
         self.cursors = StateFile(memory.store.home.var / "subconscious" / "cursors.json", Cursors)
 
-    async def check(self, partitions: list[Partition], *, post: bool) -> list[Gap]:
-        """Every gap, including those whose signals are already waiting."""
+    async def check(
+        self, partitions: list[Partition], *, post: bool, thorough: bool = False
+    ) -> list[Gap]:
+        """Every gap, including those whose signals are already waiting.
+
+        `thorough` has Git look at every file now, which it otherwise does once an hour.
+        """
+        await self._memory.load()
         post = post and not self._store.git.obstacle()
         if post:
+            await self._memory.take_in_edits()
             self._memory.catch_up()
         gaps = []
         for partition in partitions:
             inbox = Inbox(partition)
             gaps += await self._undistilled(partition, inbox, post)
-            for gap in self._gaps(partition, inbox.covered(), post):
+            found = await self._uncommitted(partition, thorough)
+            for gap in [*found, *self._gaps(partition, inbox)]:
                 gaps.append(gap)
                 if post and gap.signal and inbox.room() > 0:
                     inbox.post(gap.signal)
+                    await give_way()
         return gaps
 
     def add_backlog(self, after: int, last: int) -> None:
@@ -157,40 +179,58 @@ class Staleness:
         sources = (each for each in events if wanted(each) and each.seq not in retracted)
         return await asyncio.to_thread(_fill_batch, filter(gate.is_source, sources), last)
 
-    def _gaps(self, partition: Partition, covered: set[str], post: bool) -> Iterator[Gap]:
-        if partition.role == Role.COMMITTER and not self._store.git.obstacle():
-            yield from self._uncommitted(partition)
-        elif partition.role in (Role.WEAVER, Role.TRACKER):
-            for audience in self._memory_pages.audiences():
-                try:
-                    if post:
-                        self._memory_pages.reconcile(audience)
-                    findings = list(lints.page_findings(self._memory_pages, audience))
-                except Failure as failure:
-                    yield Gap("unreadable", partition.name, audience, failure.message)
-                    continue
-                yield from self._waiting_gradients(partition, audience, covered)
-                seen = covered | self._memory_pages.ledger.seen[partition.role]
-                for finding in findings:
-                    if _mender(finding) == partition.role:
-                        yield _finding_gap(partition, audience, finding, seen)
+    def _gaps(self, partition: Partition, inbox: Inbox) -> Iterator[Gap]:
+        if partition.role not in (Role.WEAVER, Role.TRACKER):
+            return
+        covered = inbox.covered()
+        for audience in self._memory_pages.audiences():
+            try:
+                linted = self._lint(audience)
+            except Failure as failure:
+                yield Gap("unreadable", partition.name, audience, failure.message)
+                continue
+            yield from self._waiting_gradients(partition, audience, linted, covered)
+            seen = self._memory_pages.ledger.seen[partition.role]
+            for finding in linted.findings:
+                if _mender(finding) == partition.role:
+                    yield _finding_gap(partition, audience, finding, covered, seen)
 
-    def _uncommitted(self, partition: Partition) -> Iterator[Gap]:
-        try:
-            if self._store.git.has_changes():
-                yield _gap(partition, "uncommitted", _COMMIT)
-            else:
-                self._memory.problem = ""
-        except Failure as failure:
-            self._memory.problem = failure.message
+    def _lint(self, audience: str) -> Linted:
+        """While their inputs stay the same, the lints do not run again."""
+        memory_pages = self._memory_pages
+        limits = budget.limits(memory_pages, audience)
+        inputs = (
+            memory_pages.files(audience).contents(),
+            memory_pages.ledger.seq,
+            memory_pages.has_waiting_changes,
+            memory_pages.ended_lines(),
+            memory_pages.gradients(audience).version(),
+            len(self._store.mailboxes.retracted()),
+            (limits[keys.BOARD_LINES], limits[keys.BOARD_TOKENS]),
+        )
+        if audience not in self._linted or self._linted[audience][0] != inputs:
+            linted = Linted(
+                findings=list(lints.page_findings(memory_pages, audience)),
+                unwoven=[each.id for each in lints.unwoven(memory_pages, audience)],
+                untracked=[each.id for each in lints.untracked(memory_pages, audience)],
+            )
+            self._linted[audience] = (inputs, linted)
+        return self._linted[audience][1]
+
+    async def _uncommitted(self, partition: Partition, thorough: bool) -> list[Gap]:
+        git = self._store.git
+        if partition.role == Role.COMMITTER and not git.obstacle():
+            with suppress(Failure):  # Status names it.
+                if await git.has_changes(thorough=thorough):
+                    return [_gap(partition, "uncommitted", _COMMIT)]
+        return []
 
     def _waiting_gradients(
-        self, partition: Partition, audience: str, covered: set[str]
+        self, partition: Partition, audience: str, linted: Linted, covered: set[str]
     ) -> Iterator[Gap]:
         is_weaver = partition.role == Role.WEAVER
         lint = "unwoven" if is_weaver else "untracked"
-        find = lints.unwoven if is_weaver else lints.untracked
-        names = [gradient.id for gradient in find(self._memory_pages, audience)]
+        names = linted.unwoven if is_weaver else linted.untracked
         fresh = [name for name in names if name not in covered]
         if len(fresh) < len(names):
             yield Gap(lint, partition.name, audience, _waiting(len(names) - len(fresh)))
@@ -252,9 +292,9 @@ def _mender(finding: Finding) -> Role:
     return Role.TRACKER if is_topical and finding.lint != "orphan" else Role.WEAVER
 
 
-def _finding_gap(partition: Partition, audience: str, finding: Finding, seen: set[str]) -> Gap:
-    name = f"{finding.lint}-{_digest(audience + finding.detail)}"
-    if not finding.mendable or name in seen:
+def _finding_gap(partition: Partition, audience: str, finding: Finding, *seen: set[str]) -> Gap:
+    name = f"{finding.lint}-{_digest(audience + finding.detail)}" if finding.mendable else ""
+    if not name or any(name in names for names in seen):
         return Gap(finding.lint, partition.name, audience, finding.detail)
     items = [] if finding.lint == "over-budget" else [name]  # Code mends that one each time.
     signal = Signal(name, finding.lint, finding.detail, audience, [], items, list(finding.pages))

@@ -1,7 +1,7 @@
 """Approvals. A request and its answer are events, so both survive a restart. Silence is no."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
 from msgspec import structs, to_builtins
@@ -34,11 +34,13 @@ Request = Event[ApprovalRequested]
 class Approvals:
     """`carry_out` performs an allowed action and reports on it. A repeat must be harmless."""
 
-    def __init__(self, store: Store, carry_out: Callable[[Action], str]) -> None:
+    def __init__(self, store: Store, carry_out: Callable[[Action], Awaitable[str]]) -> None:
         self._store = store
         self._carry_out = carry_out
         self._folder = store.projections.folder / "approvals"
         self._waiting: dict[str, asyncio.Event] = {}
+        self._requests: dict[int, Event | None] = {}  # The open ones, which may be large.
+        self._applying: dict[str, asyncio.Task[str]] = {}
         store.projections.add(self._project)
 
     def pending(self) -> list[Request]:
@@ -76,7 +78,7 @@ class Approvals:
             self._waiting.pop(request.id, None)
         return decision
 
-    def decide(
+    async def decide(
         self, approval_id: str, allow: bool, *, always: bool = False, source: str, reason: str = ""
     ) -> str:
         """The owner's answer. Callers make sure that it comes from the owner, first-hand."""
@@ -92,7 +94,18 @@ class Approvals:
             self.set_always([*self._store.config.host()[keys.ALWAYS], request.body.rule])
         decision = Decision.ALLOWED if allow else Decision.DENIED
         self._answer(request, decision, source, reason)
-        return " ".join([f"{decision.capitalize()}.", *self.finish_due()])
+        self.finish_due()
+        applying = self._applying.get(request.id)
+        report = await asyncio.shield(applying) if applying else ""
+        return f"{decision.capitalize()}. {report}".strip()
+
+    async def close(self) -> None:
+        """What has been allowed is finished first."""
+        await asyncio.gather(*self._applying.values(), return_exceptions=True)
+
+    def read_afresh(self) -> None:
+        """After words have been erased from the spine."""
+        self._requests = {}
 
     def set_always(self, rules: list[str]) -> None:
         config = self._store.config
@@ -129,28 +142,40 @@ class Approvals:
                     return event.session_key
         return request.session_key
 
-    def finish_due(self) -> list[str]:
-        """Expire what nobody answered, and carry out allowed actions. Returns their reports."""
-        reports = []
+    def finish_due(self) -> None:
+        """Expire what nobody answered, and begin to carry out allowed actions."""
         for request in self._open():
             if self.decision(request) is None:
                 if self._seconds_left(request) <= 0:
                     self._answer(request, Decision.EXPIRED, "daemon")
-            elif request.body.action:
-                report = self._attempt(request.body.action)
-                self._store.door.record(request.session_key, ApprovalApplied(request.id, report))
-                reports.append(report)
-        return reports
+            elif request.body.action and request.id not in self._applying:
+                task = asyncio.create_task(self._apply(request, request.body.action))
+                self._applying[request.id] = task
 
-    def _attempt(self, action: Action) -> str:
+    async def _apply(self, request: Request, action: Action) -> str:
+        """If its end cannot be recorded, a later call of `finish_due` does it again."""
         try:
-            return self._carry_out(action)
+            report = await self._attempt(action)
+            self._store.door.record(request.session_key, ApprovalApplied(request.id, report))
+        except Failure as failure:
+            return failure.message
+        finally:
+            del self._applying[request.id]
+        return report
+
+    async def _attempt(self, action: Action) -> str:
+        try:
+            async with self._store.git.commits_awaited():
+                return await self._carry_out(action)
         except (Failure, OSError) as error:
             return f"It could not be done: {error}"
 
     def _open(self) -> list[Request]:
         found = []
-        for event in map(self._store.spine.get, marks(self._folder)):
+        known = self._requests
+        spine = self._store.spine
+        self._requests = {seq: known.get(seq) or spine.get(seq) for seq in marks(self._folder)}
+        for event in self._requests.values():
             # A session whose state is damaged takes no events. Its requests wait for the repair.
             if is_a(event, ApprovalRequested) and self._store.sessions.is_sound(event.session_key):
                 found.append(event)
@@ -211,6 +236,8 @@ class Approvals:
 
 def visible(text: str) -> str:
     """Spell out control and direction characters, which could disguise a command."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(
         char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text
     )

@@ -80,7 +80,7 @@ class Checkpoints:
             yield
         finally:
             after = await self._snapshot(root, only, before)
-            changed = _compare(before, after, root, command)
+            changed = await asyncio.to_thread(_compare, before, after, root, command)
             if changed.changes or changed.commits:
                 self._store.door.record(session, changed)
 
@@ -121,7 +121,8 @@ class Checkpoints:
                 else:
                     snapshot.states[path] = self._state(path, status, keep=earlier is None)
         if only is None:
-            self._hashes = {path: self._hashes[path] for path in self._hashes.keys() & found.listed}
+            hashes = self._hashes.copy()
+            self._hashes = {path: hashes[path] for path in hashes if path in found.listed}
         if self.copies.has_grown:
             self.copies.trim()
         return snapshot
@@ -133,15 +134,12 @@ class Checkpoints:
         if stat.S_ISLNK(status.st_mode):
             target = io.BytesIO(os.fsencode(os.readlink(path)))
             return f"{self._hash(target, keep)}:{LINK}"
-        known = self._hashes[path][1] if self._is_known(path, status) else ""
-        if not known or (keep and not self.copies.renew(known)):
+        stamp, known = self._hashes.get(path, (None, ""))  # In one step: /undo has its own thread.
+        if stamp != _stamp(status) or (keep and not self.copies.renew(known)):
             with folders.opened(path) as file:
                 known = self._hash(file, keep)
             self._hashes[path] = (_stamp(status), known)
         return f"{known}:{mode}"
-
-    def _is_known(self, path: Path, status: os.stat_result) -> bool:
-        return path in self._hashes and self._hashes[path][0] == _stamp(status)
 
     def _hash(self, file: IO[bytes], keep: bool) -> str:
         if keep:
@@ -186,6 +184,8 @@ def _uncopied_state(status: os.stat_result) -> str:
 
 
 def _repository_of(path: Path) -> Path | None:
+    if ".git" not in path.parts:
+        return None
     return next((each for each in (path, *path.parents) if each.name == ".git"), None)
 
 
@@ -212,9 +212,10 @@ def _compare(before: _Snapshot, after: _Snapshot, root: Path, command: str) -> W
     destroyed = before.heads.keys() - after.heads.keys()
     changes = {}
     uncertain = []
-    for path in sorted(paths):
+    differing = [path for path in paths if before.states.get(path) != after.states.get(path)]
+    for path in sorted(differing, key=lambda path: path.parts):
         states = (before.states.get(path, ""), after.states.get(path, ""))
-        if states[0] != states[1] and _repository_of(path) in (None, *destroyed):
+        if _repository_of(path) in (None, *destroyed):
             changes[key_of(path)] = states
             if command and not any(name in command for name in path.relative_to(root).parts):
                 uncertain.append(key_of(path))
