@@ -42,7 +42,7 @@ class Desktop:
         self.start(BUS_LAUNCHER, "--launch-immediately", "--a11y=1")
         self.start("openbox", "--sm-disable")
         until(self._has_accessibility_bus)
-        until(lambda: self.xdotool("get_num_desktops"))
+        until(self._manager_answers)
 
     def start(self, *command, stdout=subprocess.DEVNULL):
         """Run a program on this desktop until the desktop closes."""
@@ -76,6 +76,11 @@ class Desktop:
     def _first_line(self, *command):
         with self.start(*command, stdout=subprocess.PIPE).stdout as output:
             return output.readline().decode().strip()
+
+    def _manager_answers(self):
+        """openbox overlooks a window that appears while it is still starting."""
+        self.xdotool("set_num_desktops", 1)
+        return self.xdotool("get_num_desktops") == "1"
 
     def _has_accessibility_bus(self):
         bus = ("--session", "--print-reply", "--dest=org.freedesktop.DBus", "/")

@@ -3,11 +3,13 @@
 import base64
 import json
 import re
+import shutil
 import threading
 
 import psutil
 import pytest
 from tests.backends.runtimes import OTHER, children, gone, said, usage, variables
+from tests.computer.sites import Site
 from tests.harness import MAIN, Cli, require, until
 from tests.tools.test_mcp import COMMAND
 
@@ -399,3 +401,18 @@ def test_after_sigkill_no_child_lives_on_and_the_turn_resumes(tmp_path, server, 
     assert "Miso" in said(last)
     assert "outcome unknown" in last.results[0]
     assert (cli.home.workspace / "log").read_text() == "once\n"
+
+
+async def test_the_browser_asks_in_mid_step_and_shows_a_picture(agent, server):
+    require(shutil.which("chromium"), "Chromium")
+    await agent.restart(PATH=f"{agent.variables['PATH']}:/usr/bin")
+    agent.configure({"computer.enabled": True})
+    with Site() as site:
+        site.pages["/"] = "<p>A page</p>"
+        server.will(call("Browser", action="open", url=site.url))
+        server.will(call("Browser", action="screenshot"))
+        message = await agent.send(f"Open {site.url}")
+        await agent.op("approvals allow", id=(await agent.asked()).id)
+        await agent.answer(message)
+    assert "A page" in server.requests[-1].results[0]
+    assert agent.events("agent.tool_result")[-1].payload["images"]

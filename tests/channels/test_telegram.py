@@ -1,6 +1,7 @@
 import asyncio
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import threading
 
 import pytest
 from tests.channels.telegram_standin import OWNER, TOKEN, error, person
-from tests.harness import PROGRAM, until
+from tests.computer.sites import Site
+from tests.harness import PROGRAM, require, until
 
 from duoduo.refusal import Refusal
 from duoduo.testing.script import Say, call
@@ -281,3 +283,17 @@ def test_pairing_and_then_kills_at_each_step(cli, model, telegram):
     assert "FAIL No account is paired" in said
     assert "ok   The token" in said
     assert "FAIL This bot has a webhook" in said
+
+
+@pytest.mark.heavy
+async def test_an_approvals_picture_comes_before_its_question(duo, model, telegram):
+    require(shutil.which("chromium"), "Chromium")
+    duo.configure({"computer.enabled": True, "before_acting": "act"})
+    await start(duo, telegram)
+    with Site() as site:
+        site.pages["/"] = "<button>Pay</button>"
+        model.will(call("Browser", action="open", url=site.url))
+        model.will(call("Browser", action="click", ref="e1"))
+        telegram.say(f"Pay at {site.url}")
+        question = await shown(duo, telegram, 'Click button "Pay"')
+    assert "photo" in telegram.sent[telegram.sent.index(question) - 1]

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from tests.computer.sites import Agent, Site
+from tests.desktops import desktop  # noqa: F401
 from tests.harness import require
 
 

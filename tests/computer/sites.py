@@ -3,7 +3,7 @@
 import asyncio
 import re
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
@@ -85,13 +85,13 @@ class Agent:
         """`owner` answers each request with allow, always or deny. It may be async."""
         self.asked = []
         self.duo.model.will(call(self.tool, action=action, **arguments))
-        answer = asyncio.create_task(self.duo.answer(await self.duo.send(say)))
-        while not answer.done():
-            for request in await self.duo.op("approvals list"):
+        stream = await asyncio.to_thread(self.duo.client.events, session=MAIN)
+        with closing(stream):
+            await self.duo.send(say)
+            while await asyncio.to_thread(_next_pause, stream) == "approval.requested":
+                (request,) = await self.duo.op("approvals list")
                 self.asked.append(request)
                 await self._answer(request, owner(request))
-            await asyncio.wait([answer], timeout=0.05)
-        await answer
         self.result = self.duo.events("agent.tool_result", MAIN)[-1]
         self.seen += f"\n{self.result.text}"
         return self.result.text
@@ -116,6 +116,11 @@ class Agent:
     @property
     def summaries(self):
         return "\n".join(request["summary"] for request in self.asked)
+
+
+def _next_pause(stream):
+    pauses = ("approval.requested", "agent.result", "agent.error")
+    return next(event["type"] for event in stream if event["type"] in pauses)
 
 
 def deny(request):

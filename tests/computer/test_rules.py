@@ -2,9 +2,11 @@
 
 import asyncio
 import io
+import itertools
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -180,6 +182,32 @@ async def test_addresses(browser, site, other_site, duo, tmp_path):
         assert "handed_off" in await browser.open(url)
 
 
+async def test_a_public_site_comes_through_the_owners_proxy_and_reaches_nothing_private(
+    browser, site, other_site, duo
+):
+    asked_for = []
+
+    async def tunnel(reader, writer):
+        """An HTTP proxy, behind which every name is the test's site."""
+        asked_for.append((await reader.readuntil(b"\r\n\r\n")).split()[1])
+        far_reader, far_writer = await asyncio.open_connection(*site.url[7:].split(":"))
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        far_writer.write(await reader.read(10_000))
+        far_writer.write_eof()
+        writer.write(await far_reader.read())
+        far_writer.close()
+        writer.close()
+
+    site.pages["/"] = f"Shop <img src={other_site.url}/i><iframe src={other_site.url}/f></iframe>"
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
+        await duo.restart(ALL_PROXY=f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        words = f"See http://shop.example and {other_site.url}"
+        assert "Shop" in await browser("open", url="http://shop.example", say=words)
+        await duo.op("computer off")
+    assert set(asked_for) == {b"shop.example:80"}
+    assert other_site.received == []
+
+
 async def test_password_and_card_fields_are_never_read_typed_in_or_pictured(browser, site, duo):
     site.pages["/"] = """<form method=post action=/in onsubmit="extra.value = 1">
       <input id=word name=w type=password value=hunter2222 aria-label=Word style="width: 300px">
@@ -264,3 +292,43 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+async def test_old_views_leave_the_prompt_together(browser, site, duo, model):
+    site.pages["/"] = "".join(f"<p>Paragraph {number} of the page.</p>" for number in range(400))
+    await browser.open(site.url)
+    model.requests.clear()
+    model.will(*[call("Browser", action=action) for action in ["look", "screenshot"] * 15])
+    await duo.say("go on")
+    pairs = itertools.pairwise(request.messages for request in model.requests)
+    breaks = sum(later[: len(earlier)] != earlier for earlier, later in pairs)
+    assert 1 <= breaks <= 3
+    last = model.requests[-1]
+    assert last.text.count("data:image/jpeg") <= 6
+    assert last.results[0] == f'Page "" at {site.url}/\n[Old view left out.]'
+    assert "Paragraph 1 " in last.results[-2]
+    assert duo.events("session.compacted") == []
+
+
+def test_a_sign_in_by_hand_is_there_for_the_agent(cli, model, site, desktop):
+    cookies = (("Set-Cookie", "who=owner"),)  # It lasts only for the browser's session.
+    site.pages["/in"] = Page("<title>Signed in</title>", headers=cookies)
+    browser = cli.folder / "offline-chromium"
+    offline = "--host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'"
+    browser.write_text(f'#!/bin/sh\nexec chromium {offline} "$@"\n')
+    browser.chmod(0o755)
+    cli.variables |= desktop.variables
+    cli("computer", "on")
+    cli("session", "config", "--global", "set", "before_acting=act", f"computer.browser={browser}")
+    with ThreadPoolExecutor() as pool:
+        signing_in = pool.submit(cli, "computer", "sign-in", f"{site.url}/in")
+        (window,) = until(lambda: desktop.windows("Signed in"))
+        model.will(call("Browser", action="open", url=site.url))
+        cli("chat", "-m", f"Open {site.url}")
+        desktop.xdotool("windowactivate", "--sync", window, "key", "ctrl+shift+w")
+        signing_in.result()
+    assert "profile_in_use" in model.requests[-1].results[-1]
+    site.received.clear()
+    model.will(call("Browser", action="open", url=site.url))
+    cli("chat", "-m", f"Open {site.url}")
+    assert site.received[0] == ("GET", "/", "", "who=owner")

@@ -108,7 +108,7 @@ class Child:
                     return result
                 case None:
                     await self.close()
-                    cause = "The helper process ended in mid-step, so check what was done"
+                    cause = "The tool's process ended in mid-step, so check what was done"
                     raise Failure("computer_stopped", f"{cause}: start again with `open`.")
 
     async def _start(self) -> _Running:

@@ -71,7 +71,7 @@ class ComputerTools:
     def tools(self) -> list[Tool]:
         browser = Tool(BROWSER, _BROWSER_HELP, _schema(_BROWSER_ACTIONS, "url"), self._browse)
         desktop = Tool(DESKTOP, _DESKTOP_HELP, _schema(_DESKTOP_ACTIONS, "app"), self._use_app)
-        return [tool for tool in (browser, desktop)[:1] if self._is_offered(tool.name)]
+        return [tool for tool in (browser, desktop) if self._is_offered(tool.name)]
 
     def _is_offered(self, name: str) -> bool:
         permissions = self._permissions

@@ -11,6 +11,7 @@ from duoduo.refusal import Refusal
 from duoduo.wording import plural
 
 LOOK_CHARS = 5000
+GLIMPSE_CHARS = 2000  # Of a long page that an action led to. It may only be on the way elsewhere.
 MAX_LINE_CHARS = 1000
 MAX_VALUE_CHARS = 1000
 MAX_OPTIONS = 30
@@ -57,8 +58,7 @@ def lines_of(row: Row) -> list[str]:
     return [f"{indent}{mark}{piece}" for piece in _pieces(_defused(row.name))]
 
 
-def whole_content(row: Row) -> list[str]:
-    """What a control's line had no room for."""
+def _rest_of(row: Row) -> list[str]:
     lines = []
     if len(row.value) > MAX_VALUE_CHARS:
         lines += _defused(row.value).splitlines()
@@ -101,19 +101,23 @@ class Outline:
     def index_of(self, ref: str) -> int:
         return next(index for index, line in enumerate(self.lines) if f"[ref={ref}]" in line)
 
+    def whole(self, ref: str) -> list[str]:
+        """One control's line, and what that had no room for."""
+        return [self.lines[self.index_of(ref)], *_rest_of(self.rows[ref])]
+
     def start_of_view(self) -> int:
         if _size(self.lines) <= LOOK_CHARS or not self.in_view:
             return 0
         return self.in_view[0]
 
 
-def stretch(lines: Sequence[str], start: int) -> list[str]:
+def stretch(lines: Sequence[str], start: int, room: int = LOOK_CHARS) -> list[str]:
     """As many lines from an index as one look holds, and a word on the rest."""
     if not lines:
         return ["[There is nothing to read. A screenshot may show more.]"]
     if start >= len(lines):
         raise Refusal("bad_arguments", f"There are only {plural(len(lines), 'line')}.")
-    shown = _fitting(lines[start:])
+    shown = _fitting(lines[start:], room)
     end = start + len(shown)
     if len(shown) == len(lines):
         return shown
@@ -128,13 +132,20 @@ def search(lines: Sequence[str], text: str, start: int) -> list[str]:
     hits = [index for index in range(start, len(lines)) if wanted in lines[index].casefold()]
     if not hits:
         return [f"No line has {quoted(text)}."]
-    near = {index + step for index in hits for step in (-1, 0, 1)}
-    indexes = sorted(near.intersection(range(len(lines))))
-    shown = _fitting(f"{index + 1}: {lines[index]}" for index in indexes)
     heading = f"{quoted(text)} is on {plural(len(hits), 'line')} of {len(lines)}:"
-    if len(shown) == len(indexes):
-        return [heading, *shown]
-    return [heading, *shown, f"[For more, search again with line={indexes[len(shown)] + 1}.]"]
+    return [heading, *_numbered(lines, _with_neighbours(hits, len(lines)))]
+
+
+def _with_neighbours(indexes: list[int], count: int) -> list[int]:
+    near = {index + step for index in indexes for step in (-1, 0, 1)}
+    return sorted(near.intersection(range(count)))
+
+
+def _numbered(lines: Sequence[str], indexes: list[int]) -> list[str]:
+    shown = _fitting(f"{index + 1}: {lines[index]}" for index in indexes)
+    if len(shown) < len(indexes):
+        shown.append(f"[For more, search again with line={indexes[len(shown)] + 1}.]")
+    return shown
 
 
 class Viewer:
@@ -150,6 +161,13 @@ class Viewer:
             return search(outline.lines, text, max(0, line - 1))
         start = line - 1 if line > 0 else outline.start_of_view()
         return self._note(stretch(outline.lines, start))
+
+    def glimpse(self, outline: Outline) -> list[str]:
+        """All of a page that fits in a look, and the beginning of a longer one."""
+        if _size(outline.lines) <= LOOK_CHARS:
+            return self.look(outline)
+        self.outline = outline
+        return self._note(stretch(outline.lines, outline.start_of_view(), GLIMPSE_CHARS))
 
     def update(self, outline: Outline) -> list[str]:
         """What changed, or else what has come into view. A look, if that is shorter."""
@@ -210,9 +228,8 @@ def _shortened(line: str) -> str:
     return line if len(line) <= 100 else f"{line[:60]}…{line[-30:]}"
 
 
-def _fitting(lines: Iterable[str]) -> list[str]:
+def _fitting(lines: Iterable[str], room: int = LOOK_CHARS) -> list[str]:
     kept: list[str] = []
-    room = LOOK_CHARS
     for line in lines:
         room -= len(line) + 1
         if room < 0 and kept:

@@ -25,6 +25,7 @@ ARGUMENTS = (
 _PREFERENCES = """{
 "credentials_enable_service": false,
 "autofill": {"credit_card_enabled": false, "profile_enabled": false},
+"session": {"restore_on_startup": 1},
 "plugins": {"always_open_pdf_externally": true},
 "net": {"network_prediction_options": 2}
 }"""

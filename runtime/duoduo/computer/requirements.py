@@ -22,6 +22,10 @@ NO_DISPLAY = (
     "The daemon has no display, so it cannot use desktop apps. "
     "Run `duoduo daemon restart` in a terminal on your desktop."
 )
+ON_WAYLAND = (
+    "Wayland does not tell which window is on top, so there are no keys, mouse clicks or pictures "
+    "on the desktop. Controls that offer an action still work; for the rest, log in with X11."
+)
 _MODULES = ("playwright", "psutil", "python_socks", "xa11y")
 _BROWSERS = (
     "chromium",

@@ -33,6 +33,11 @@ _HARMLESS_SHORTCUTS = ("a", "c", "f", "z", *_MOVING)  # With Control or Command.
 _CHORD = re.compile(r"(?P<modifiers>(?:\w+\s*\+\s*)*)(?P<key>\w+|.)(?:\s*\*\s*(?P<times>\d{1,9}))?")
 
 
+_SECRET_NAME = re.compile(
+    r"pass ?(word|wd|code|phrase)|\b(pass|pwd?|pin|otp|cv[vc]2?|csc)\b|(card|cc) ?(num|no\b)"
+    r"|(credit|debit) card|(^|\.)card$|security code|密码|卡号"
+)
+
 _STATIC_FILE = re.compile(r"\.(html?|md|txt|pdf|css|m?js|png|jpe?g|gif|svg|webp|ico)$")
 
 
@@ -57,7 +62,7 @@ class Chord(Struct, frozen=True):
         if self.key in (*_MOVING, "Tab", "Escape"):
             return False
         if self.key == "Space" or len(self.key) == 1:
-            return not in_field and self.key not in "0123456789"
+            return not in_field and self.key not in "0123456789+-*/=.,"
         return True
 
 
@@ -84,6 +89,11 @@ def _bad_key(text: str) -> Refusal:
 
 def has_word(label: str, where: Literal["anywhere", "desktop"] = "anywhere") -> bool:
     return _pattern(where).search(_plain(label)) is not None
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether a field of this name holds a password or a card's details."""
+    return _SECRET_NAME.search(_plain(name)) is not None
 
 
 def is_command(url: str) -> bool:

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from duoduo.computer import requirements
-from duoduo.computer.child import Child
-from duoduo.computer.steps import Reach
+from duoduo.computer.child import Child, nothing_to_ask
+from duoduo.computer.steps import Action, Reach, Step
 from duoduo.computer.watching import Latest, Watching
 from duoduo.events import Cleared, Event, Redacted
-from duoduo.refusal import Refusal
+from duoduo.refusal import Failure, Refusal
 from duoduo.store import keys
 from duoduo.store.store import Store
 from duoduo_base.addresses import is_loopback
@@ -79,6 +79,20 @@ class Computer:
 
     async def turn_on(self) -> None:
         self._switch(True)
+        self._lacking = await self._check_permissions()
+
+    async def _check_permissions(self) -> list[str]:
+        """Only a process that tries can tell what the system allows it."""
+        if not requirements.has_display(self._variables()):
+            return []
+        trial = Child("duoduo.computer.desktop", self._desktop_launch, self._store.clock)
+        try:
+            result = await trial.perform(Step(0, "", Action.CHECK), nothing_to_ask)
+        except Failure as failure:
+            return [failure.message]
+        finally:
+            await trial.close()
+        return result.text.splitlines()
 
     async def turn_off(self) -> None:
         self._switch(None)

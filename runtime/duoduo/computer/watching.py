@@ -43,5 +43,7 @@ class Watching:
         if not picture:
             return None
         file = f"{_FOLDER}/{os.urandom(6).hex()}.jpg"  # A new name, so that no viewer caches it.
+        # A daemon that was killed has left its last one.
+        shutil.rmtree(self._store.door.files(session) / _FOLDER, ignore_errors=True)
         atomic.write(self._store.door.files(session) / file, picture)
         return Attachment("screen.jpg", file, "image/jpeg", len(picture))

@@ -28,8 +28,7 @@ _DESCRIPTION = (
 )
 _SCHEDULE = 'Such as "weekdays 9am", "every 2h", "in 20m", "5pm tomorrow", "every 14 June", cron.'
 _NEEDS = (
-    'What it may use unasked: host names for WebFetch, "network" for Shell, "write", '
-    "or MCP tool names."
+    'What it may use unasked: host names for WebFetch, "network" for Shell, "write", or tool names.'
 )
 _DAYS = "How long a routine lasts: default 7, up to 30, or 0 for until stopped."
 UNTIL_STOPPED = 0

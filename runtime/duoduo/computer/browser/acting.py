@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from playwright.async_api import FilePayload, Position
+from playwright.async_api import FilePayload, Mouse, Position
 
-from duoduo.computer import off_limits, sensitive
+from duoduo.computer import sensitive
 from duoduo.computer.browser import tab, targets
 from duoduo.computer.browser.scene import Scene
 from duoduo.computer.browser.tab import OURS, Where
@@ -104,10 +104,8 @@ async def _still_the_same(
         now = await _locate(scene, where, pointing)
     except Refusal:
         raise changed() from None
-    same_essence = now.control.essence(plan.is_sensitive) == before.control.essence(
-        plan.is_sensitive
-    )
-    if not same_essence or now.url != before.url:
+    essence = before.control.essence(plan.is_sensitive)
+    if now.url != before.url or now.control.essence(plan.is_sensitive) != essence:
         raise changed()
     return now
 
@@ -232,16 +230,19 @@ async def _drag(scene: Scene, target: Target) -> Plan:
     goal = await scene.visit.do(targets.locate(scene.tab, end, pointing=False))
 
     async def perform(now: Target) -> None:
-        mouse = scene.tab.page.mouse
         await now.element.hover(position=_position(now), timeout=ACTION_MS)
-        path = await _in_window(scene, points, goal)
-        await mouse.down()
-        for x, y in path:
-            await mouse.move(x, y, steps=max(2, 12 // len(path)))
-        await mouse.up()
+        await _pull(scene.tab.page.mouse, await _in_window(scene, points, goal))
 
     words = f"Drag {target.control.label} to {text if points else goal.control.label}"
     return Plan(words, target.control.is_sensitive() or goal.control.is_sensitive(), perform)
+
+
+async def _pull(mouse: Mouse, path: list[Point]) -> None:
+    """Pages take a move for a drag only if it comes in several steps."""
+    await mouse.down()
+    for x, y in path:
+        await mouse.move(x, y, steps=max(2, 12 // len(path)))
+    await mouse.up()
 
 
 async def _in_window(scene: Scene, points: list[Point], goal: Target) -> list[Point]:
@@ -272,29 +273,6 @@ async def _upload(scene: Scene, target: Target) -> Plan:
 
     words = f"Upload {file.path} ({len(file.content):,} bytes) through {target.control.label}"
     return Plan(words, True, perform)
-
-
-async def answer_dialog(scene: Scene) -> Result:
-    """Click `ok` or `cancel`, or type a prompt's answer."""
-    dialog = scene.tab.dialog
-    step = scene.step
-    assert dialog
-    if step.ref not in ("ok", "cancel", "answer"):
-        raise Refusal("dialog_open", "\n".join(["Answer the dialog first:", *scene.dialog_lines()]))
-    answer = step.text if step.ref == "answer" else None
-    if answer is not None and re.search(r"password|passcode|card", dialog.message, re.IGNORECASE):
-        raise off_limits.handed_over("That", "a question for a password or a card")
-    choice = step.ref.capitalize() if answer is None else clipped(answer, 4000)
-    scene.done = f"Answer {choice} to {clipped(dialog.message, 1000)} on {scene.site}"
-    weight = Weight.ACT if step.ref == "cancel" else Weight.SENSITIVE
-    await scene.owner.ask(weight, scene.site, scene.done)
-    scene.begin_action()
-    scene.tab.dialog = None
-    if step.ref == "cancel":
-        await dialog.dismiss()
-    else:
-        await dialog.accept(dialog.default_value if answer is None else answer)
-    return await scene.report()
 
 
 # Each with whether it uses the mouse.

@@ -11,7 +11,7 @@ from pathlib import Path
 from playwright.async_api import BrowserContext, Error, Playwright, async_playwright
 
 from duoduo.computer import profile
-from duoduo.computer.browser import acting, addresses, looking, tab
+from duoduo.computer.browser import acting, addresses, dialogs, looking, tab
 from duoduo.computer.browser.gate import Gate
 from duoduo.computer.browser.proxy import Proxy
 from duoduo.computer.browser.scene import Scene
@@ -84,7 +84,7 @@ class BrowserDriver:
         action = scene.step.action
         current = scene.visit.current
         if current and current.dialog and action not in _PAST_A_DIALOG:
-            return await acting.answer_dialog(scene)
+            return await dialogs.answer(scene, current.dialog)
         try:
             return await _LOOKING.get(action, acting.act)(scene)
         except Blocked:

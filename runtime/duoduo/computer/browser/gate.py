@@ -89,7 +89,7 @@ class Gate:
             request.url,
             _values(request, visit.holding.secret_names),
             end,
-            blocks_tab=visit.has_tab(paused.frame_id) and paused.resource_type == "Document",
+            blocks_tab=_is_whole_page(visit, paused),
             may_block_tab=paused.resource_type == "XHR",
             is_incidental=is_beacon and is_elsewhere,
         )
@@ -127,7 +127,11 @@ async def _hold_message(visit: Visit, server: WebSocketRoute, message: str | byt
 
 
 def _may_reach(visit: Visit, paused: _Paused) -> bool:
-    return _passes(visit, paused.request.url, is_page=paused.resource_type == "Document")
+    return _passes(visit, paused.request.url, _is_whole_page(visit, paused))
+
+
+def _is_whole_page(visit: Visit, paused: _Paused) -> bool:
+    return visit.has_tab(paused.frame_id) and paused.resource_type == "Document"
 
 
 def _passes(visit: Visit, url: str, is_page: bool) -> bool:

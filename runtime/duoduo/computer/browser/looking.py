@@ -83,7 +83,7 @@ async def _closely(scene: Scene, seen: Outline) -> list[str]:
     index = seen.index_of(ref)
     facts = filter(None, [f"Line {index + 1}", control.place, control.colours, control.link])
     scene.links = (control.link,) if control.link else ()
-    lines = [seen.lines[index], ", ".join(facts), *outline.whole_content(seen.rows[ref])]
+    lines = [", ".join(facts), *seen.whole(ref)]
     return outline.stretch(lines, max(0, scene.step.line - 1))
 
 

@@ -8,16 +8,12 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
+from duoduo.computer import sensitive
 from duoduo.computer.outline import clipped
 
 MAX_SHOWN_CHARS = 4000
 MAX_HIDDEN_FIELD_CHARS = 200
 NOT_SHOWN = "(a password or card field, not shown)"
-_SECRET_NAME = re.compile(
-    r"pass(word|wd|code|phrase)|(?<![a-z])(pass|pwd?|pin|otp|cv[vc]2?|csc)(?![a-z])"
-    r"|(card|cc)[\W_]?(num|no\b)|(^|\.)card$",
-    re.IGNORECASE,
-)
 
 
 class Value(NamedTuple):
@@ -45,7 +41,7 @@ def of_body(body: bytes, content_type: str, secret_names: Collection[str]) -> li
 
 def _value(name: str, text: str, secret_names: Collection[str]) -> Value:
     is_secret = name.rpartition(".")[2] in secret_names or name in secret_names
-    if is_secret or _SECRET_NAME.search(name):
+    if is_secret or sensitive.names_a_secret(name):
         return Value(name, "", secret=True)
     return Value(name, text.replace("\r\n", "\n"))
 

@@ -33,6 +33,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 class Proxy:
     def __init__(self) -> None:
         self._wanted: dict[Server, Reach] = {}
+        self._were_public: set[str] = set()
         self._news = asyncio.Condition()
         self.troubles: dict[Server, str] = {}  # Why the last connection to a server failed.
 
@@ -64,12 +65,39 @@ class Proxy:
         self.troubles.pop(server, None)
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                return await _open(server, self._wanted[server])
+                return await self._open(server)
         except Refusal as refusal:
             self.troubles[server] = refusal.message
         except (OSError, *_UPSTREAM_ERRORS) as error:
-            self.troubles[server] = f"{server[0]} cannot be reached ({error or 'no answer'})."
+            cause = str(error) or "it does not answer"
+            self.troubles[server] = f"{server[0]} cannot be reached ({cause})."
         return None
+
+    async def _open(self, server: Server) -> Streams:
+        host, port = server
+        url = httpx2.URL(scheme="http" if port == 80 else "https", host=host, port=port)
+        upstream = network.proxy_for(str(url), os.environ)
+        if not addresses.is_typed(server, self._wanted[server]):
+            checked = await fetch.Fetcher().checked(url, proxied=upstream is not None)
+            host = checked.raw_host.decode()
+        elif upstream is None:
+            return await _first_to_answer(await self._resolve_typed(server), port)
+        if upstream is None:
+            return await asyncio.open_connection(host, port)
+        through = Upstream.from_url(upstream.replace("socks5h:", "socks5:"), rdns=True)
+        return await asyncio.open_connection(sock=await through.connect(host, port))
+
+    async def _resolve_typed(self, server: Server) -> list[str]:
+        """A typed name may be a private one, but one that was public cannot turn private."""
+        host, port = server
+        found = await fetch.resolve(host)
+        if all(map(is_public, found)):
+            self._were_public.add(host)
+        elif port in self._wanted[server].own_ports:
+            raise addresses.own_page(server)
+        elif host in self._were_public:
+            raise Refusal("private_address", f"{host} now leads to a private address.")
+        return found
 
 
 async def _greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Server:
@@ -84,19 +112,12 @@ async def _greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
     return host.decode(errors="replace").strip("[]"), int.from_bytes(port)
 
 
-async def _open(server: Server, reach: Reach) -> Streams:
-    host, port = server
-    url = httpx2.URL(scheme="http" if port == 80 else "https", host=host, port=port)
-    upstream = network.proxy_for(str(url), os.environ)
-    if not addresses.is_typed(server, reach):
-        checked = await fetch.Fetcher().checked(url, proxied=upstream is not None)
-        host = checked.raw_host.decode()
-    elif port in reach.own_ports and not all(map(is_public, await fetch.resolve(host))):
-        raise addresses.own_page(server)
-    if upstream is None:
-        return await asyncio.open_connection(host, port)
-    through = Upstream.from_url(upstream.replace("socks5h:", "socks5:"), rdns=True)
-    return await asyncio.open_connection(sock=await through.connect(host, port))
+async def _first_to_answer(candidates: list[str], port: int) -> Streams:
+    *others, last = sorted(candidates, key=lambda address: ":" in address)
+    for address in others:
+        with suppress(OSError):
+            return await asyncio.open_connection(address, port)
+    return await asyncio.open_connection(last, port)
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

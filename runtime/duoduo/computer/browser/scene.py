@@ -96,9 +96,7 @@ class Scene:
         if self._denial is None:
             self.visit.news.append(f"The owner allowed {_listed(held)}.")
         if self.visit.holding.acting_since:
-            self.visit.holding.acting_since = (
-                self._began
-            )  # Nor is it blamed for the wait's chatter.
+            self.visit.holding.acting_since = self._began  # What came meanwhile is not the step's.
 
     async def report(self) -> Result:
         """Settle, and say what changed."""
@@ -129,13 +127,15 @@ class Scene:
     async def _until_quiet(self) -> None:
         start = time.monotonic()
         quiet_looks = 0
-        while quiet_looks < 2 and self.visit.current and not self.visit.is_blocked():
+        while self.visit.current and not self.visit.is_blocked():
             is_leaving = self.tab.is_navigating() or self.visit.expects_tab()
             limit = NAVIGATION_SECONDS if is_leaving else SETTLE_SECONDS
             if time.monotonic() - start > limit:
                 await self._give_up_waiting()
                 return
             quiet_looks = quiet_looks + 1 if await self._is_quiet() else 0
+            if quiet_looks == 2:
+                return
             await asyncio.sleep(POLL_SECONDS)
 
     async def _is_quiet(self) -> bool:
@@ -169,7 +169,9 @@ class Scene:
             return self.tab.viewer.update(outline)
         self.tab.is_new = False
         self.tab.viewer = Viewer()
-        return self.tab.viewer.look(outline)
+        if self.step.action == Action.OPEN:
+            return self.tab.viewer.look(outline)
+        return self.tab.viewer.glimpse(outline)
 
     def dialog_lines(self) -> list[str]:
         dialog = self.tab.dialog

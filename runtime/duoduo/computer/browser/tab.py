@@ -22,6 +22,12 @@ OURS = "window[Symbol.for('duoduo')]"
 FRAME_SECONDS = 4
 QUIET_MS = 250
 MAX_FRAME_DEPTH = 5
+_HALF_PAIR = re.compile(r"(\\\\)|\\ud[89a-f][0-9a-f]{2}")
+_CONTENT_CORNER = """(frame) => {
+  const style = getComputedStyle(frame);
+  const left = frame.clientLeft + parseFloat(style.paddingLeft);
+  return [left, frame.clientTop + parseFloat(style.paddingTop)];
+}"""
 
 
 @functools.cache
@@ -108,9 +114,13 @@ class Tab:
     def loading(self, since: float) -> Iterator[Request]:
         return (request for request, start in self._requests.items() if start >= since)
 
+    def destinations(self) -> list[str]:
+        """The addresses that the tab itself is on its way to."""
+        navigations = [each for each in self._requests if each.is_navigation_request()]
+        return [each.url for each in navigations if each.frame == self.page.main_frame]
+
     def is_navigating(self) -> bool:
-        main = self.page.main_frame
-        return any(each.is_navigation_request() and each.frame == main for each in self._requests)
+        return bool(self.destinations())
 
     async def stop_loading(self) -> None:
         with suppress(Error):
@@ -132,7 +142,7 @@ class Tab:
 
 async def call(frame: Frame, function: str, kind: type[T], *arguments: object) -> T:
     """Call one of our functions in a frame. A page can spoil the answer, so it is checked."""
-    expression = f"(given) => {OURS}?.{function}(...given)?.toWellFormed()"
+    expression = f"(given) => {OURS}?.{function}(...given)"
     answer = await frame.evaluate(expression, list(arguments))
     try:
         return msgspec.json.decode(_whole_characters(str(answer)), type=kind)
@@ -143,9 +153,6 @@ async def call(frame: Frame, function: str, kind: type[T], *arguments: object) -
 def _whole_characters(encoded: str) -> str:
     """JavaScript writes half a surrogate pair as an escape, which no decoder takes."""
     return _HALF_PAIR.sub(lambda found: found[1] or "?", encoded)
-
-
-_HALF_PAIR = re.compile(r"(\\\\)|\\ud[89a-f][0-9a-f]{2}")
 
 
 async def find(frame: Frame, where: Where) -> ElementHandle | None:
@@ -203,7 +210,7 @@ async def _inside(
 
 
 async def _secret_boxes_in(frame: Frame) -> list[Box]:
-    """A frame with a secret field is hidden whole if it cannot say where that is."""
+    """A frame that cannot say where its secret fields are is hidden whole."""
     try:
         holder = await frame.frame_element()
         outer = await box_of(holder)
@@ -218,10 +225,3 @@ async def _secret_boxes_in(frame: Frame) -> list[Box]:
     except (Error, TimeoutError):
         return [outer]
     return [box.moved(outer.x + left, outer.y + top) for box in boxes]
-
-
-_CONTENT_CORNER = """(frame) => {
-  const style = getComputedStyle(frame);
-  const left = frame.clientLeft + parseFloat(style.paddingLeft);
-  return [left, frame.clientTop + parseFloat(style.paddingTop)];
-}"""

@@ -129,15 +129,20 @@ async def _element(current: Tab, where: Where) -> tuple[Frame, ElementHandle]:
     frame = current.frames.get(where.ref) if where.ref else current.page.main_frame
     if frame is None or frame.is_detached():
         raise stale(where.ref)
+    if where == Where():
+        frame = await _with_keyboard(frame)
     element = await tab.find(frame, where)
-    while element and where == Where() and (inner := await element.content_frame()):
-        frame = inner
-        element = await tab.find(frame, where)
     if element:
         return frame, element
     if where.ref:
         raise stale(where.ref)
     raise Refusal("no_target", "No single element matches that, so look and use a ref.")
+
+
+async def _with_keyboard(frame: Frame) -> Frame:
+    focused = await tab.find(frame, Where())
+    inner = await focused.content_frame() if focused else None
+    return await _with_keyboard(inner) if inner else frame
 
 
 def _address_of(frame: Frame) -> str:

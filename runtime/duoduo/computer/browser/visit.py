@@ -56,10 +56,10 @@ class Visit:
         return any(tab.frame_id == frame_id for tab in self.tabs)
 
     def is_on_public_page(self) -> bool:
-        """While a tab changes pages, its address here may be a moment behind."""
-        if self.current is None or self.current.is_navigating() or self.expects_tab():
-            return False
-        return bool(addresses.site_of(self.url)) and not addresses.is_local(self.url)
+        """A new page's first requests may come before the news that it has arrived."""
+        coming = self.current.destinations() if self.current else []
+        is_public = addresses.site_of(self.url) and not addresses.is_local(self.url)
+        return bool(is_public) and not any(map(addresses.is_local, coming))
 
     def expects_tab(self) -> bool:
         return time.monotonic() < self._new_tab_by

@@ -70,7 +70,9 @@ function invitesMouse(element, style, hovered) {
 
 function listensToMouse(element) {
   const handlers = [element.onclick, element.onmousedown, element.onmouseup, element.ondblclick];
-  return listened.has(element) || handlers.some(Boolean) || element.getAttribute("tabindex") === "0";
+  return (
+    listened.has(element) || handlers.some(Boolean) || element.getAttribute("tabindex") === "0"
+  );
 }
 
 function mayBeDragged(element, style) {
@@ -81,7 +83,8 @@ function mayBeDragged(element, style) {
 function isSecret(element) {
   if (properRole(element) !== "textbox" && element.localName !== "select") return false;
   const purpose = element.getAttribute("autocomplete") ?? "";
-  const isMasked = element.type === "password" || getComputedStyle(element).webkitTextSecurity !== "none";
+  const isMasked =
+    element.type === "password" || getComputedStyle(element).webkitTextSecurity !== "none";
   const names = [element.name, element.id, statedName(element), element.placeholder];
   const isNamedSo = names.some((name) => SECRET_NAME.test(spaced(name)));
   if (isMasked || isNamedSo || /password|cc-|one-time-code/.test(purpose)) wasSecret.add(element);
@@ -110,7 +113,8 @@ function statedName(element) {
 
 function textBesideFields(node) {
   if (node.nodeType === Node.TEXT_NODE) return node.data;
-  if (node.nodeType !== Node.ELEMENT_NODE || node.matches("select, textarea, script, style")) return "";
+  if (node.nodeType !== Node.ELEMENT_NODE || node.matches("select, textarea, script, style"))
+    return "";
   if (properRole(node) === "textbox" && node.isContentEditable) return "";
   return [...node.childNodes].map(textBesideFields).join("");
 }
@@ -176,7 +180,9 @@ function onPage(x, y) {
 function states(element) {
   const says = (name) => element.getAttribute(`aria-${name}`);
   const isOpen = element.localName === "summary" ? element.parentElement.open : says("expanded");
-  const looksChosen = /(^|[\s_-])(selected|active|checked)(\s|$)/.test(element.getAttribute("class"));
+  const looksChosen = /(^|[\s_-])(selected|active|checked)(\s|$)/.test(
+    element.getAttribute("class"),
+  );
   const isPlainInput = element.localName !== "input" || element.type === "text";
   const all = {
     [element.type]: !isPlainInput && properRole(element) === "textbox",

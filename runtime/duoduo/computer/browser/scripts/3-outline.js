@@ -36,10 +36,12 @@ class Outliner {
     if (!within.visible) return this.visitChildren(element, within);
     const role = properRole(element);
     if (element.matches("iframe, frame")) return this.add(element, "frame", element.title, within);
-    if (isField(element) || (role && element.isContentEditable)) return this.addField(element, within);
+    if (isField(element) || (role && element.isContentEditable))
+      return this.addField(element, within);
     if (role) return this.addControl(element, role, within);
     if (element.localName === "label" && element.control) return this.addLabel(element, within);
-    if (element.matches("svg, canvas") && !isSmall(element)) return this.addDrawing(element, within);
+    if (element.matches("svg, canvas") && !isSmall(element))
+      return this.addDrawing(element, within);
     const invites = invitesMouse(element, style, this.hovered);
     const isWhole = element.matches("html, body") || within.inProperControl;
     if (!isWhole && (invites || listensToMouse(element))) {
@@ -110,7 +112,9 @@ class Outliner {
   }
 
   addGroup(element, role, within) {
-    const [, inner] = this.addAround(element, role, within, (at) => this.visitChildren(element, at));
+    const [, inner] = this.addAround(element, role, within, (at) =>
+      this.visitChildren(element, at),
+    );
     this.keep(inner);
   }
 

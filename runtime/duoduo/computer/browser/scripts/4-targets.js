@@ -36,7 +36,9 @@ function controlOf(element) {
 function withText(text) {
   const wanted = tidy(text).toLowerCase();
   const wordsOf = (element) => tidy(element.textContent).toLowerCase();
-  const holders = [...everyElement()].filter((each) => wordsOf(each).includes(wanted) && isDrawn(each));
+  const holders = [...everyElement()].filter(
+    (each) => wordsOf(each).includes(wanted) && isDrawn(each),
+  );
   const innermost = holders.filter((each, index) => !each.contains(holders[index + 1] ?? null));
   const exact = innermost.filter((each) => wordsOf(each) === wanted);
   const found = exact.length ? exact : innermost;
@@ -45,8 +47,10 @@ function withText(text) {
 
 /** Where on the page a position is in the window, once it has been scrolled to. */
 function bringIntoView([x, y]) {
-  const isOutside = y < scrollY || y >= scrollY + innerHeight || x < scrollX || x >= scrollX + innerWidth;
-  if (isOutside) scrollTo({ left: x - innerWidth / 2, top: y - innerHeight / 2, behavior: "instant" });
+  const isOutside =
+    y < scrollY || y >= scrollY + innerHeight || x < scrollX || x >= scrollX + innerWidth;
+  if (isOutside)
+    scrollTo({ left: x - innerWidth / 2, top: y - innerHeight / 2, behavior: "instant" });
   return [x - scrollX, y - scrollY];
 }
 
@@ -98,7 +102,8 @@ function whatCovers(element) {
 
 function sentValue(field) {
   if (field.localName === "select") return [...field.selectedOptions].map((each) => each.value);
-  if (field.type === "checkbox" || field.type === "radio") return field.checked ? [field.value] : [];
+  if (field.type === "checkbox" || field.type === "radio")
+    return field.checked ? [field.value] : [];
   return [field.type === "hidden" || field.localName === "button" ? field.value : valueOf(field)];
 }
 
@@ -149,7 +154,8 @@ function describe(element, { position, pointing }) {
   const point = pointing ? aim(element, position) : null;
   const box = element.getBoundingClientRect();
   const isTop = control.matches("html, body");
-  const ownWords = isTop || isSecret(field) ? "" : tidy(textBesideFields(element)).slice(0, MAX_NAME);
+  const ownWords =
+    isTop || isSecret(field) ? "" : tidy(textBesideFields(element)).slice(0, MAX_NAME);
   return JSON.stringify({
     ref: refs.get(control) ?? "",
     role: row?.role ?? (properRole(field) || (isTop ? "page" : "text")),
@@ -195,7 +201,9 @@ function scroll(element, direction) {
   const start = element ?? elementAt(innerWidth / 2, innerHeight / 2);
   const page = document.scrollingElement;
   const pageScrolls = !element && page.scrollHeight > innerHeight + 4;
-  const inner = [...selfAndAbove(start)].find((each) => scrollsInside(each, getComputedStyle(each)));
+  const inner = [...selfAndAbove(start)].find((each) =>
+    scrollsInside(each, getComputedStyle(each)),
+  );
   const scroller = pageScrolls ? page : (inner ?? page);
   const moves = {
     down: { top: scroller.clientHeight * 0.9 },
@@ -222,12 +230,17 @@ function highlight(element, text) {
     if (start >= 0) element.setSelectionRange(start, start + text.length);
     return start >= 0;
   }
-  const pattern = tidy(text).replace(/[.*+?^${}()|[\]\\]/g, "\\$&").replaceAll(" ", "\\s+");
+  const pattern = tidy(text)
+    .replace(/[.*+?^${}()|[\]\\]/g, "\\$&")
+    .replaceAll(" ", "\\s+");
   const found = new RegExp(pattern, "i").exec(element.textContent);
   if (!found) return false;
   element.focus();
   const end = found.index + found[0].length;
-  getSelection().setBaseAndExtent(...boundary(element, found.index + 1, -1), ...boundary(element, end, 0));
+  getSelection().setBaseAndExtent(
+    ...boundary(element, found.index + 1, -1),
+    ...boundary(element, end, 0),
+  );
   return true;
 }
 

@@ -1,0 +1,1 @@
+"""The child process that uses desktop apps, through their accessibility trees."""
