@@ -12,12 +12,11 @@ import argparse
 import functools
 import random
 import shutil
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -100,13 +99,8 @@ class Pages(SimpleHTTPRequestHandler):
 
 @contextmanager
 def serving(html, seed, rewards):
-    handler = functools.partial(Pages, seed, rewards, directory=str(html))
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/miniwob"
-        finally:
-            server.shutdown()
+    with homes.served(functools.partial(Pages, seed, rewards, directory=str(html))) as address:
+        yield f"{address}/miniwob"
 
 
 def draw(html, seed, count):

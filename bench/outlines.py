@@ -11,9 +11,8 @@ import random
 import re
 import shutil
 import tempfile
-import threading
-from contextlib import closing, contextmanager
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,15 +64,8 @@ class Files(SimpleHTTPRequestHandler):
         pass
 
 
-@contextmanager
 def serving():
-    handler = functools.partial(Files, directory=str(ROOT))
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    return homes.served(functools.partial(Files, directory=str(ROOT)))
 
 
 def only_loopback():
