@@ -1,12 +1,11 @@
 """Tether's pages in Chromium, when things do not go straight."""
 
 import asyncio
-import os
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from playwright.async_api import expect
-from tests.web.browser import serious_faults
+from tests.web.browser import photograph, serious_faults
 
 pytestmark = pytest.mark.heavy
 COUNT_PROMPTS = """window.prompts = 0;
@@ -31,8 +30,7 @@ async def look_over(page, name):
     for scheme in ("light", "dark"):
         await page.emulate_media(color_scheme=scheme)
         assert await serious_faults(page) == []
-        if os.environ.get("DUODUO_SCREENSHOTS"):
-            await page.screenshot(path=f"{os.environ['DUODUO_SCREENSHOTS']}/{name}-{scheme}.png")
+        await photograph(page, f"{name}-{scheme}")
 
 
 async def answer_at(page, back):

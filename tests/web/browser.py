@@ -1,6 +1,7 @@
 """The page in Chromium, as a person uses it."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from urllib.parse import urlencode
@@ -10,6 +11,9 @@ from playwright.async_api import expect
 from tests.harness import require
 
 AXE = Path(sys.prefix, "axe/node_modules/axe-core/axe.min.js")
+LOOKS = {"light": ("light", 1180, 800), "dark": ("dark", 1180, 800), "phone": ("light", 375, 740)}
+OVERFLOWING = """[document.body, ...document.querySelectorAll('.scrolls')]
+  .filter(box => box.scrollWidth > box.clientWidth).length"""
 expect.set_options(timeout=20_000)
 
 
@@ -70,3 +74,23 @@ async def serious_faults(page):
         for each in found
         if each["impact"] in ("serious", "critical")
     ]
+
+
+async def photograph(page, name):
+    folder = os.environ.get("DUODUO_SCREENSHOTS")
+    if folder:
+        await page.wait_for_timeout(300)
+        await page.screenshot(path=f"{folder}/{name}.png")
+
+
+async def look_over(page, name):
+    """In each look, nothing is too wide, and on a desk axe-core finds no serious fault."""
+    size = page.viewport_size
+    for look, (scheme, width, height) in LOOKS.items():
+        await page.emulate_media(color_scheme=scheme)
+        await page.set_viewport_size({"width": width, "height": height})
+        await photograph(page, f"{name}-{look}")
+        assert await page.evaluate(OVERFLOWING) == 0, (name, look)
+        if look != "phone":
+            assert await serious_faults(page) == [], (name, look)
+    await page.set_viewport_size(size)

@@ -3,19 +3,14 @@
 DUODUO_SCREENSHOTS names a folder for a picture of each.
 """
 
-import os
-
 import pytest
 from playwright.async_api import expect
-from tests.web.browser import attach, go, png, serious_faults
+from tests.web.browser import attach, go, look_over, photograph, png, serious_faults
 from tests.web.scene import WEB, lived_in, more_conversations
 
 from duoduo.operations.web import VIEWS
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(300)]
-LOOKS = {"light": ("light", 1180, 800), "dark": ("dark", 1180, 800), "phone": ("light", 375, 740)}
-OVERFLOWING = """[document.body, ...document.querySelectorAll('.scrolls')]
-  .filter(box => box.scrollWidth > box.clientWidth).length"""
 SETTLED = {
     "chat": ".chip >> nth=-1",
     "now": "text=Workspace >> nth=-1",
@@ -26,19 +21,6 @@ SETTLED = {
     "usage": ".tiles",
     "settings": "text=A browser and your apps",
 }
-
-
-async def look_over(page, name):
-    for look, (scheme, width, height) in LOOKS.items():
-        await page.emulate_media(color_scheme=scheme)
-        await page.set_viewport_size({"width": width, "height": height})
-        folder = os.environ.get("DUODUO_SCREENSHOTS")
-        if folder:
-            await page.wait_for_timeout(300)
-            await page.screenshot(path=f"{folder}/{name}-{look}.png")
-        assert await page.evaluate(OVERFLOWING) == 0, (name, look)
-        if look != "phone":
-            assert await serious_faults(page) == [], (name, look)
 
 
 async def look_over_each_view(page, state):
@@ -64,8 +46,8 @@ async def test_a_home_in_use(duo, page):
     await expect(page.locator(".hljs-keyword").first).to_be_visible()
     await look_over(page, "code")
     await go(page, "chat", session=WEB)
+    await page.set_viewport_size({"width": 375, "height": 740})
     await page.get_by_role("button", name="Menu").click()
     await expect(page.get_by_role("navigation", name="Views")).to_be_visible()
     assert await serious_faults(page) == []
-    if os.environ.get("DUODUO_SCREENSHOTS"):
-        await page.screenshot(path=f"{os.environ['DUODUO_SCREENSHOTS']}/menu-phone.png")
+    await photograph(page, "menu-phone")

@@ -1,12 +1,9 @@
 """Setting things up from the page, in Chromium."""
 
-import os
-
 import pytest
 from playwright.async_api import expect
 from tests.tether.owner import free_port
-from tests.web.browser import go, press, say, sees, serious_faults
-from tests.web.test_looks import look_over
+from tests.web.browser import go, look_over, press, say, sees
 
 from duoduo.testing.script import call
 
@@ -78,9 +75,7 @@ async def test_connections_channels_folders_and_computer_use(duo, page, project)
     await expect(tether).to_contain_text("as a connector")
     await press(tether, "Enroll")
     await expect(tether.get_by_role("link", name="/enroll#")).to_be_visible()
-    assert await serious_faults(page) == []
-    if os.environ.get("DUODUO_SCREENSHOTS"):
-        await look_over(page, "settings-channel")
+    await look_over(page, "settings-channel")
     await press(tether, "Stop")
     await expect(tether.locator(".tag")).to_have_text("Stopped")
 

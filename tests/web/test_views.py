@@ -5,9 +5,10 @@ import threading
 
 import pytest
 from playwright.async_api import expect
+from tests.computer.sites import Site
 from tests.harness import MAIN
 from tests.partitions import playing
-from tests.web.browser import downloaded, go, press, say, sees, serious_faults
+from tests.web.browser import downloaded, go, look_over, press, say, sees, serious_faults
 from tests.web.scene import WEB, lived_in, priced
 
 from duoduo.testing.script import Say, call
@@ -189,3 +190,27 @@ async def test_now_shows_missions_every_file_and_changed_settings(duo, model, pa
     await press(page, "Revert")
     await sees(page, "Settings have changed", 0)
     assert await duo.setting("before_acting") == "ask"
+
+
+async def test_computer_use_is_pictured_in_its_approval_and_in_now(duo, model, page):
+    duo.configure({"computer.enabled": True})
+    await duo.op("settings accept")
+    with Site() as site:
+        site.pages["/"] = "<h1>Your basket</h1><p>One packet of leek seeds</p><button>Buy</button>"
+        model.will(
+            call("Browser", action="open", url=site.url), call("Browser", action="click", ref="e1")
+        )
+        await say(page, f"Buy the seeds at {site.url}")
+        await press(page, "Allow once")
+        await expect(page.locator(".approval")).to_contain_text('Click button "Buy"')
+        await expect(page.locator(".approval img")).not_to_have_js_property("naturalWidth", 0)
+        await look_over(page, "approval")
+        await go(page, "now")
+        step = page.locator(".latest-step")
+        await expect(step.locator("img")).not_to_have_js_property("naturalWidth", 0)
+        await look_over(page, "now-working")
+        await press(step, "Stop")
+        await sees(page, "Resting")
+        await press(step, "Turn off")
+        await expect(step).to_have_count(0)
+    assert [event.payload["code"] for event in duo.events("agent.error")] == ["cancelled"]
