@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from duoduo.operations import layout
-from duoduo.operations.registry import Context, operation
+from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Failure
 
 if TYPE_CHECKING:
@@ -31,7 +31,11 @@ def _show(now: dict[str, Any]) -> str:
 
 
 @operation("now", show=_show)
-async def now(context: Context) -> dict[str, Any]:
+async def now(
+    context: Context,
+    *,
+    brief: Annotated[bool, Option("Do not look through the home's files for problems.")] = False,
+) -> dict[str, Any]:
     """Show the turns in progress, and the health of the sandbox, model, channels and connections.
 
     This calls no model and no service.
@@ -42,7 +46,7 @@ async def now(context: Context) -> dict[str, Any]:
     return {
         "working": [_work(core, key, work) for key, work in core.conversations.working.items()],
         "health": [each._asdict() for each in health],
-        "problems": core.problems(),
+        "problems": [] if brief else core.problems(),
     }
 
 

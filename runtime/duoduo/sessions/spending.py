@@ -101,6 +101,11 @@ class _AuthFailures(State):
 class _Day:
     read: int = 0  # How many bytes of the day's ledger are in the totals.
     totals: DayTotals = field(default_factory=dict)
+    total: Totals = field(default_factory=Totals)
+
+    def add(self, group: tuple[str, str], call: Totals) -> None:
+        self.totals.setdefault(group, Totals()).add(call)
+        self.total.add(call)
 
 
 class Spending:
@@ -169,16 +174,14 @@ class Spending:
         today = self._store.clock.today()
         past = [day for day in dates if day != today]
         async with self._reading_past:
-            found = await asyncio.to_thread(lambda: {day: self.totals(day) for day in past})
+            found = await asyncio.to_thread(lambda: {day: self._day(day).totals for day in past})
         if today in dates:
-            found[today] = dict(self.totals(today))
+            found[today] = dict(self._day(today).totals)
         return found
 
     def caps(self) -> list[CapUse]:
         """Each daily cap, with what has been used of it today."""
-        today = Totals()
-        for totals in self.totals(self._store.clock.today()).values():
-            today.add(totals)
+        today = self._day(self._store.clock.today()).total
         return [
             CapUse(keys.CAP_TOTAL_USD, today.billed_usd, background=False),
             CapUse(keys.CAP_TOTAL_TOKENS, today.tokens, background=False),
@@ -186,11 +189,11 @@ class Spending:
             CapUse(keys.CAP_BACKGROUND_TOKENS, today.background_tokens, background=True),
         ]
 
-    def totals(self, date: str) -> DayTotals:
+    def _day(self, date: str) -> _Day:
         """Each row of the ledger is read once."""
         path = self._folder / date
         if not path.exists():
-            return {}
+            return _Day()
         day = self._days[date]
         with path.open("rb") as file:
             file.seek(day.read)
@@ -201,8 +204,8 @@ class Spending:
                 fields = json.loads(row.partition(b" ")[2])
                 call = ModelUsage.from_json(fields)
                 group = (fields["session"], call.model or "not reported")
-                day.totals.setdefault(group, Totals()).add(Totals.of(call))
-        return day.totals
+                day.add(group, Totals.of(call))
+        return day
 
     def _reached(self) -> Iterator[tuple[CapUse, float]]:
         settings = self._store.config.host()

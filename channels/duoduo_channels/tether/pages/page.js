@@ -39,8 +39,16 @@ function sentenceFor(error) {
   return BROWSER_FAULTS[error.name] ?? OTHER_FAULT;
 }
 
+function asCode(text) {
+  const code = document.createElement("code");
+  code.textContent = text;
+  return code;
+}
+
+// In a sentence, `backticks` mark a command.
 function say(element, text, isProblem) {
-  element.textContent = text;
+  const parts = text.split("`").map((part, index) => (index % 2 ? asCode(part) : part));
+  element.replaceChildren(...parts);
   element.className = isProblem ? "problem" : "";
 }
 

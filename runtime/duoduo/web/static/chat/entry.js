@@ -152,11 +152,13 @@ function Time({ ts }) {
   return html`<time datetime=${ts} title=${when(ts)}>${timeOfDay(ts)}</time>`;
 }
 
-// A tool call's first argument.
+// A tool call's first argument, or its action and what that is done to.
 function gist(written = "") {
   try {
-    const [first = ""] = Object.values(JSON.parse(written));
-    return (typeof first === "string" ? first : JSON.stringify(first)).slice(0, 200);
+    const { action = "", ...rest } = JSON.parse(written);
+    const [first = ""] = Object.values(rest);
+    const object = typeof first === "string" ? first : JSON.stringify(first);
+    return `${action} ${object}`.trim().slice(0, 200);
   } catch {
     return written.slice(0, 200);
   }

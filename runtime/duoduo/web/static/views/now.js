@@ -15,14 +15,13 @@ import { LatestStep } from "../settings/computer.js";
 const live = { when: ofType("agent.", "channel.", "approval.", "job."), pauseMs: 500 };
 
 export function Now({ query, notices }) {
-  const { data: now, error } = useOperation("now", {}, live);
+  const { data: now, error } = useOperation("now", { brief: true }, live);
   const isConnected = useShared(connection) === "connected";
-  const problem = (text) => html`<p class="card bad"><${Sentence} text=${text} /></p>`;
   return html`
     <${View} title="Now" notices=${notices}>
       <${Problem} error=${error} />
       ${now && html`
-        ${now.problems.map(problem)}
+        <${Problems} />
         ${isConnected && now.working.map((work) => html`
           <${Work} key=${work.session} work=${work} />
         `)}
@@ -37,6 +36,12 @@ export function Now({ query, notices }) {
       `}
     <//>
   `;
+}
+
+// Looking for these reads many files, so no event sets it off.
+function Problems() {
+  const { data: now } = useOperation("now");
+  return now?.problems.map((text) => html`<p class="card bad"><${Sentence} text=${text} /></p>`);
 }
 
 function Work({ work }) {
