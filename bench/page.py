@@ -27,10 +27,13 @@ ANSWER = """Here is **answer {number}**, with a [link](https://example.org/{numb
 |---|--:|
 | 09:38 | {number} |
 """
-# Resolves to the milliseconds since navigation began, once the conversation has been painted.
-PAINTED = """selector => new Promise(resolve => {
+# Goes to a place, if it is given one, and resolves to the milliseconds until that has been painted.
+# With none, it counts from the start of navigation.
+PAINTED = """([selector, place]) => new Promise(resolve => {
+  const start = place ? performance.now() : 0;
+  if (place) location.hash = place;
   const look = () => document.querySelector(selector)
-    ? requestAnimationFrame(() => setTimeout(() => resolve(performance.now())))
+    ? requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)))
     : setTimeout(look, 2);
   look();
 })"""
@@ -46,9 +49,10 @@ def run(data: Path) -> Iterator[str]:
         fill(cli)
         address = cli("web", "--print-url").stdout.strip()
         tab = playwright.chromium.launch(executable_path=chromium).new_page()
-        rounds = [[_opening(tab, address, key) for key in SHOWN] for _ in range(ROUNDS)]
-    empty, long = (median(times) for times in zip(*rounds, strict=True))
-    yield f"{long / empty:.2f} times as long ({long:.0f} ms against {empty:.0f} ms)"
+        for label, timed in (("loading the page", _loading), ("in an open page", _switching)):
+            rounds = [[timed(tab, address, key) for key in SHOWN] for _ in range(ROUNDS)]
+            empty, long = (median(times) for times in zip(*rounds, strict=True))
+            yield f"{label}: {long / empty:.2f} times as long, {long:.0f} ms against {empty:.0f}"
 
 
 def fill(cli: Cli) -> None:
@@ -69,8 +73,17 @@ def fill(cli: Cli) -> None:
     cli.client.operate("conversation read", {"key": LONG, "through": store.spine.seq}, print)
 
 
-def _opening(tab: Page, address: str, key: str) -> float:
+def _switching(tab: Page, address: str, key: str) -> float:
+    """The page has not seen the conversation before."""
+    tab.goto("about:blank")
+    tab.goto(f"{address}#routines")
+    tab.wait_for_selector(".conversations a")
+    time.sleep(0.5)
+    return tab.evaluate(PAINTED, [SHOWN[key], f"#chat?session={key}"])
+
+
+def _loading(tab: Page, address: str, key: str) -> float:
     tab.goto("about:blank")
     time.sleep(0.2)
     tab.goto(f"{address}#chat?session={key}", wait_until="commit")
-    return tab.evaluate(PAINTED, SHOWN[key])
+    return tab.evaluate(PAINTED, [SHOWN[key], ""])
