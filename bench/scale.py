@@ -23,7 +23,9 @@ WORDS = [
     "".join(parts)
     for parts in itertools.product([a + b for a in "bdgklmnprtvz" for b in "aiou"], repeat=3)
 ][:50_000]
-SHOWN = "() => document.querySelector('main[data-view]')"
+SHOWN = """() => document.querySelector(
+  '.entry, .welcome, main :is(.empty, .tiles, .routine, summary, .list:not(.events))'
+)"""
 ZIPF = list(itertools.accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
 
 
