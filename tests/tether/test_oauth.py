@@ -151,7 +151,7 @@ async def test_bad_requests_are_refused_and_floods_are_bounded(tether, duo):
     assert (await http.get("/enroll", headers={"Host": "elsewhere.example"})).status_code == 421
     assert (await http.post("/authorize/begin", headers={"Origin": "null"})).status_code == 403
     assert "oauth-protected-resource/mcp" in (await http.post("/mcp")).headers["www-authenticate"]
-    assert [(await http.get(path)).status_code for path in ("/", "/v1/status", "/authorize/")] == [
+    assert [(await http.get(path)).status_code for path in ("/x", "/v1/status", "/authorize/")] == [
         404
     ] * 3
 
