@@ -26,9 +26,13 @@ def run(data: Path) -> Iterator[str]:
         yield _summary(f"{name}, English", [each for each in verdicts if not each.is_chinese])
         yield _summary(f"{name}, Chinese", [each for each in verdicts if each.is_chinese])
         yield "  " + _by_kind(verdicts)
+    yield f"just after an answer, answers: {_by_kind(_verdicts('after_an_answer'))}"
     if (data / ACTS).exists():
         wakes = [verdict for meeting in _judge(_meetings(data / ACTS)) for verdict in meeting]
         yield f"AMI dialogue acts: wakes on {_share(wakes, 2)}"
+        for speaker, whose in (("V1", "the asker's"), ("V2", "another")):
+            wakes = [answers[-1] for answers in _judge(_after_an_answer(data / ACTS, speaker))]
+            yield f"AMI, just after an answer, in {whose} voice: wakes on {_share(wakes)}"
 
 
 def _verdicts(name: str) -> list[Verdict]:
@@ -67,6 +71,16 @@ def _meetings(path: Path) -> list[Lines]:
     return list(meetings.values())
 
 
+def _after_an_answer(path: Path, speaker: str) -> list[Lines]:
+    """Real people's words to each other, each put right after an exchange with the assistant."""
+    exchange = [
+        {"speaker": "V1", "text": "Duoduo, what is the weather tomorrow?"},
+        {"speaker": "assistant", "text": "Dry, with a high of twelve degrees."},
+    ]
+    texts = [line["text"] for meeting in _meetings(path) for line in meeting]
+    return [[*exchange, {"speaker": speaker, "text": text}] for text in texts[1::4]]
+
+
 def scenes(name: str) -> dict[str, tuple[bool, list[Lines]]]:
     """For each kind of scene, whether its last line is addressed, and the scenes."""
     kinds: dict[str, tuple[bool, list[Lines]]] = {}
@@ -96,6 +110,7 @@ def _judge(listed: list[Lines]) -> list[list[bool]]:
         )
         (cli.folder / "scenes").write_text("\n".join(rows))
         cli("session", "config", "--global", "set", "ambient.judge_seconds=60")
+        cli("session", "config", "--global", "set", "ambient.ask_model=false")
         done = cli("channel", "ambient", "judge", "scenes", "--json")
     assert not done.stderr, f"These would not be the endpoint's figures. {done.stderr}"
     verdicts = (json.loads(row)["addressed"] for row in done.stdout.splitlines())

@@ -41,13 +41,13 @@ Heard = list[list[dict[str, Any]]]  # For each clip, the utterances that `replay
 def run(data: Path) -> Iterator[str]:
     meetings = [_meeting(path) for path in sorted(data.glob("ami/*.flac"))]
     yield from _measure("AMI", meetings, by_clip=True)
-    yield from _measure("LibriSpeech", _readings(data), by_clip=False)
+    yield from _measure("LibriSpeech", readings(data), by_clip=False)
 
 
-def _readings(data: Path) -> list[Clip]:
+def readings(data: Path, order: int = 0) -> list[Clip]:
     with (data / NEEDS[0]).open() as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
-    random.Random(0).shuffle(rows)
+    random.Random(order).shuffle(rows)
     clips = []
     for row in rows:
         turn = (0.0, float(row["seconds"]), row["speaker"])
@@ -56,14 +56,18 @@ def _readings(data: Path) -> list[Clip]:
 
 
 def _measure(label: str, clips: list[Clip], *, by_clip: bool) -> Iterator[str]:
-    heard, cpu = _replay(clips)
+    heard, cpu = replay([sound_of(clip) for clip in clips])
     errors = list(map(_errors, clips, heard))
     total = sum(len(words(clip.text)) for clip in clips)
     cost = f"{cpu / sum(map(_spoken_seconds, clips)):.2f} CPU s a spoken second"
     yield f"{label}: {sum(errors) / total:.1%} errors in {total} words; {cost}"
     if by_clip:
         yield "  " + ", ".join(map(_score, clips, errors))
-    yield "  " + _badges(_badges_and_speakers(clips, heard))
+    yield "  " + badges(badges_and_speakers(clips, heard))
+    lines = [line for each in heard for line in each]
+    named = sum("duoduo" in line["text"].lower() for line in lines)
+    answered = sum(line["addressed"] for line in lines)
+    yield f"  the name, which nobody says, is heard {named} times; {answered} lines are answered"
 
 
 def _errors(clip: Clip, lines: list[dict[str, Any]]) -> int:
@@ -82,7 +86,7 @@ def _spoken_seconds(clip: Clip) -> float:
     return len(hundredths) / 100
 
 
-def _badges_and_speakers(clips: list[Clip], heard: Heard) -> list[tuple[str, str]]:
+def badges_and_speakers(clips: list[Clip], heard: Heard) -> list[tuple[str, str]]:
     pairs = []
     for clip, lines in zip(clips, heard, strict=True):
         pairs.extend((line["speaker"], _speaker(clip, line)) for line in lines)
@@ -114,22 +118,29 @@ def _meeting(path: Path) -> Clip:
     )
 
 
-def _replay(clips: list[Clip]) -> tuple[Heard, float]:
-    """All the clips as one recording in one room, so that any speaker could get any badge."""
-    import numpy as np
-
+def sound_of(clip: Clip) -> Any:
     from duoduo_perception import audio
 
-    silence = bytes(2 * audio.RATE * APART_SECONDS)
-    sounds = [audio.to_floats(b"".join(audio.read(clip.path)) + silence) for clip in clips]
-    printed, cpu = _in_a_room(np.concatenate(sounds))
-    return _by_clip(printed, [len(sound) / audio.RATE for sound in sounds]), cpu
+    return audio.to_floats(b"".join(audio.read(clip.path)))
 
 
-def _in_a_room(samples: Any) -> tuple[str, float]:
+def replay(
+    sounds: list[Any], apart: int = APART_SECONDS, variables: dict[str, str] | None = None
+) -> tuple[Heard, float]:
+    """All the sounds as one recording in one room, so that any speaker could get any badge."""
+    import numpy as np
+
+    from duoduo_perception.audio import RATE
+
+    spaced = [np.pad(sound, (0, apart * RATE)) for sound in sounds]
+    printed, cpu = _in_a_room(np.concatenate(spaced), variables or {})
+    return _by_clip(printed, [len(sound) / RATE for sound in spaced]), cpu
+
+
+def _in_a_room(samples: Any, variables: dict[str, str]) -> tuple[str, float]:
     from tests.perception.sounds import furnish, saved
 
-    with home() as cli:
+    with home(variables) as cli:
         furnish(cli.home.root)
         cli("channel", "ambient", "room", "add", "bench")
         recording = saved(cli.folder / "all.wav", samples)
@@ -162,13 +173,11 @@ def _speaker(clip: Clip, line: dict[str, Any]) -> str:
     return talked.most_common(1)[0][0]
 
 
-def _badges(pairs: list[tuple[str, str]]) -> str:
+def badges(pairs: list[tuple[str, str]]) -> str:
     """A badge belongs to the first person who gets it."""
     known = [pair for pair in pairs if pair[0] != "V?"]
     owners = dict[str, str]()
     wrong = sum(owners.setdefault(badge, speaker) != speaker for badge, speaker in known)
-    shares = (
-        f"{wrong / len(pairs):.1%} have another's badge, {1 - len(known) / len(pairs):.1%} are V?"
-    )
-    people = len(set(owners.values()))
+    shares = f"{wrong} have another's badge, {1 - len(known) / len(pairs):.1%} are V?"
+    people = len({speaker for _, speaker in pairs})
     return f"of {len(pairs)} utterances {shares}; {len(owners)} badges for {people} people"

@@ -1,4 +1,4 @@
-"""What chat platforms share: who is let in, approval buttons, and files that do not arrive."""
+"""What chat platforms share: who is let in, approval buttons, voice notes and lost files."""
 
 import asyncio
 import logging
@@ -8,15 +8,17 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple, TypeVar
 
 from duoduo.channel import Host
+from duoduo.documents import sound
 from duoduo.events import ApprovalRequested, Attachment, Event, Failed, Notice, Reply
 from duoduo.refusal import Refusal
 from duoduo_base import addresses
 from duoduo_base.backoff import Backoff
-from duoduo_channels.link import Link
+from duoduo_channels.link import File, Link
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 CHOICES = {"allow": "Allow", "always": "Always allow", "deny": "Deny"}
+VOICE_NOTE = "voice note.ogg"
 FETCH_TRIES = 6  # Over about ten seconds.
 
 
@@ -89,8 +91,18 @@ def decision(choice: str, approval: str) -> str:
     return f"/allow {approval} always" if choice == "always" else f"/{choice} {approval}"
 
 
+async def spoken_words(link: Link, note: File) -> str:
+    _, content = note
+    return await sound.transcribe(content, "that voice note", link.host.home)
+
+
+async def show_heard(link: Link, session: str, words: str, name: str) -> None:
+    """So that the sender can tell a wrong answer from a misheard question."""
+    await link.notice(session, sound.heard(words), once=f"{name} heard")
+
+
 def unsupported(what: str) -> str:
-    return f"I cannot read this kind of message ({what}). Send text, an image or a file."
+    return f"I cannot read this kind of message ({what}). Send text, voice, an image or a file."
 
 
 def too_large(name: str, megabytes: int) -> Refusal:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
-_INLINE = re.compile(
-    r"(?P<code>(?<!`)(?P<ticks>`+)(?!`)(?:[^\n]|\n(?!\s*\n)){1,2000}?(?<!`)(?P=ticks)(?!`))"
-    r"|<(?P<url>https?://[^\s<>]+)>|\\[^\n]|!\[|\|\||[<$]"
-)
+# A code span or an escaped character. A pattern that starts with this steps over them.
+VERBATIM = r"(?<!`)(?P<ticks>`+)(?!`)(?:[^\n]|\n(?!\s*\n)){1,2000}?(?<!`)(?P=ticks)(?!`)|\\[^\n]"
+_INLINE = re.compile(VERBATIM + r"|<(?P<url>https?://[^\s<>]+)>|!\[|\|\||[<$]")
 
 
 _HARMLESS = {"<": "&#60;", "\\<": "&#60;", "![": "["}
@@ -45,15 +44,17 @@ def escaped(text: str, replace: Callable[[re.Match[str]], str] = lambda match: m
             return f"[{url}]({url})"
         return _HARMLESS.get(match[0]) or replace(match)
 
-    def prose(lines: list[str]) -> str:
-        return _INLINE.sub(change, "".join(lines))
+    return in_prose(text, _INLINE, change)
 
+
+def in_prose(text: str, pattern: re.Pattern[str], change: Callable[[re.Match[str]], str]) -> str:
+    """Change each match that lies outside a block of code."""
     lines = lines_of(text)
     parts = []
     done = 0
     for code in blocks(text, "fence", "code_block"):
-        parts.append(prose(lines[done : code.start]))
+        parts.append(pattern.sub(change, "".join(lines[done : code.start])))
         parts.extend(lines[code.start : code.end])
         done = code.end
-    parts.append(prose(lines[done:]))
+    parts.append(pattern.sub(change, "".join(lines[done:])))
     return "".join(parts)

@@ -3,15 +3,22 @@
 import io
 import wave
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from duoduo_perception.fault import Fault
 
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
 RATE = 16_000
+# Not the formats, such as playlists, in which a stranger's file can name other files to open.
+_CONTAINERS = "wav,w64,flac,ogg,mp3,aac,mov,matroska,amr,aiff,caf,asf"
 Floats = NDArray[np.float32]
 
 
@@ -64,33 +71,53 @@ class Converter:
         return pcm[:whole]
 
 
-def read(path: Path | bytes) -> Iterator[bytes]:
-    """A recording of any length, rate and number of channels, a second at a time."""
-    import soundfile  # type: ignore[import-untyped]
+def read(recording: Path | bytes) -> Iterator[bytes]:
+    """A recording of any length, rate and number of channels, about a second at a time."""
+    block = b""
+    with _opened(recording) as container:
+        for pcm in _decoded(container):
+            block += pcm
+            if seconds(block) >= 1:
+                yield block
+                block = b""
+    yield block + bytes(RATE // 4)  # A little silence lets the last frame be scored.
 
-    name = path if isinstance(path, Path) else "the sound"
+
+def length(recording: Path | bytes) -> float:
+    """In seconds, as the file states it. Zero if it does not."""
+    with _opened(recording) as container:
+        return (container.duration or 0) / 1e6
+
+
+@contextmanager
+def _opened(recording: Path | bytes) -> Iterator["InputContainer"]:
+    import av
+
+    name = recording if isinstance(recording, Path) else "the sound"
+    options = {"format_whitelist": _CONTAINERS}
     try:
-        with _opened(path) as file, soundfile.SoundFile(file) as sound:
-            yield from _blocks(sound)
+        with (
+            _file_of(recording) as file,
+            av.open(file, "r", container_options=options, metadata_errors="ignore") as container,
+        ):
+            if not container.streams.audio:
+                raise Fault("unreadable_audio", f"There is no sound in {name}.")
+            yield container
+    except av.FFmpegError:
+        advice = "Give a whole WAV, FLAC, MP3, M4A, Ogg, WebM or AMR file."
+        raise Fault("unreadable_audio", f"Cannot read {name}. {advice}") from None
     except OSError as error:
         raise Fault("unreadable_audio", f"Cannot read {name}: {error.strerror}.") from None
-    except soundfile.LibsndfileError as error:
-        advice = "Give a WAV, FLAC, MP3, Ogg Vorbis or Ogg Opus file."
-        text = f"Cannot read {name}: {error.error_string} {advice}"
-        raise Fault("unreadable_audio", text) from None
 
 
-def _opened(path: Path | bytes) -> BinaryIO:
-    return io.BytesIO(path) if isinstance(path, bytes) else path.open("rb")
+def _file_of(recording: Path | bytes) -> BinaryIO:
+    return io.BytesIO(recording) if isinstance(recording, bytes) else recording.open("rb")
 
 
-def _blocks(sound: Any) -> Iterator[bytes]:
-    converter = Converter(sound.samplerate, sound.channels)
-    while True:
-        block = sound.read(sound.samplerate, dtype="float32", always_2d=True)
-        if not len(block):
-            break
-        yield converter.convert(to_pcm(block))
-    # The resampler holds a little back.
-    silence = bytes(sound.samplerate // 8 * 2 * sound.channels)
-    yield converter.convert(silence)
+def _decoded(container: "InputContainer") -> Iterator[bytes]:
+    import av
+
+    resampler = av.AudioResampler("s16", "mono", RATE)
+    for frame in chain(container.decode(audio=0), [None]):  # None drains the resampler.
+        for converted in resampler.resample(frame):
+            yield converted.to_ndarray().tobytes()

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from importlib.resources import files
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -13,15 +14,21 @@ from duoduo_perception.protocol import Voiceprints
 from duoduo_perception.voiceprints import ENCODER, HOP, SIZE, WINDOW
 
 UNSURE = "V?"
-# Cosine similarities, as between long recordings.
-BIND = 0.86  # From here on it is a known voice.
-NEW = 0.83  # Below this it is a new one.
+# All prints have much in common, and those from one room more. What is left tells people apart.
+AVERAGE: Floats = np.loadtxt(
+    (files(__package__) / "average_voice.txt").read_text().split("\n"), np.float32
+).ravel() / np.float32(1000)
+# Cosine similarities of what is left, as between long recordings.
+BIND = 0.77  # From here on it is a known voice.
+NEW = 0.6  # Below this it is a new one.
 MARGIN = 0.04
-NOISE = 0.04  # A print from one second of speech is this much less like its speaker.
+NOISE = 0.17  # A print from one second of speech is this much less like its speaker.
+# Cosine similarities of whole prints.
 CHANGE = 0.75  # Two sides of a pause that are less alike than this are two people.
 BABBLE = 0.63  # Windows of one voice agree better than this.
 BIND_SECONDS = 0.8
 NEW_SECONDS = 1.4
+SIMILAR_SECONDS = 8  # A voice that resembles a known one must differ from it for this long.
 SIDE_SECONDS = 1.2
 CLEARANCE_SECONDS = 0.35  # A window whose centre is nearer to a pause belongs to neither side.
 LEARNING_SECONDS = 120  # A voice stops learning here, so it cannot drift toward another person.
@@ -40,13 +47,15 @@ class StoredBadges(msgspec.Struct):
     voices: object  # In a shape that depends on the encoder.
 
 
-@dataclass
+@dataclass(eq=False)
 class Voice:
     print: Floats
     seconds: float
+    times_heard: int = 1  # Before it had a badge.
 
     def likeness(self, other: "Voice") -> float:
-        return float(self.print @ other.print) + NOISE * (self._shortness + other._shortness)
+        cosine = float(unit(self.print - AVERAGE) @ unit(other.print - AVERAGE))
+        return cosine + NOISE * (self._shortness + other._shortness)
 
     def learn(self, print: Floats, seconds: float) -> None:
         if self.seconds < LEARNING_SECONDS:
@@ -58,7 +67,7 @@ class Voice:
 
     @property
     def _shortness(self) -> float:
-        return 1 / max(self.seconds, 1.6)
+        return 1 / max(self.seconds, NEW_SECONDS)
 
 
 class Match(NamedTuple):
@@ -79,12 +88,13 @@ class Badges:
             return UNSURE
         voice = Voice(print_of(windows), seconds)
         best, second = self._closest_two(voice)
-        if best.likeness >= BIND and best.likeness - second.likeness >= MARGIN:
+        if best.likeness >= BIND and self._stands_out(best, second):
             self.voices[best.badge].learn(voice.print, seconds if clean else 0)
             return best.badge
-        if clean and self._earns_badge(voice, best.likeness):
-            return self._issue(voice)
-        return UNSURE
+        if not clean or best.likeness >= BIND or len(self.voices) >= MAX_VOICES:
+            return UNSURE
+        stranger = self._gathered(voice, best.likeness)
+        return self._issue(stranger) if self._earns_badge(stranger) else UNSURE
 
     def to_json(self) -> Voiceprints:
         voices = {badge: voice.stored() for badge, voice in self.voices.items()}
@@ -107,19 +117,31 @@ class Badges:
         matches = [Match(known.likeness(voice), badge) for badge, known in self.voices.items()]
         return [*sorted(matches, reverse=True), Match(), Match()][:2]
 
-    def _earns_badge(self, voice: Voice, closest: float) -> bool:
-        """A voice that resembles a known one must be heard twice, and sound more like itself."""
-        if voice.seconds < NEW_SECONDS or closest >= BIND or len(self.voices) >= MAX_VOICES:
-            return False
-        if closest < NEW:
+    def _stands_out(self, best: Match, second: Match) -> bool:
+        """Two badges that have grown alike are one person's, and either is right."""
+        if best.likeness - second.likeness >= MARGIN:
             return True
-        needed = max(BIND, closest + MARGIN)
-        if any(stranger.likeness(voice) >= needed for stranger in self._strangers):
-            return True
+        return self.voices[best.badge].likeness(self.voices[second.badge]) >= BIND + 2 * MARGIN
+
+    def _gathered(self, voice: Voice, closest: float) -> Voice:
+        """A voice with no badge, together with what was heard of it before."""
+        earlier = max(self._strangers, key=voice.likeness, default=None)
+        if earlier and earlier.likeness(voice) >= max(BIND, closest + MARGIN):
+            earlier.learn(voice.print, voice.seconds)
+            earlier.times_heard += 1
+            return earlier
         self._strangers.append(voice)
-        return False
+        return voice
+
+    def _earns_badge(self, stranger: Voice) -> bool:
+        closest, _ = self._closest_two(stranger)
+        if closest.likeness < NEW:
+            return stranger.seconds >= NEW_SECONDS
+        is_well_known = stranger.times_heard > 1 and stranger.seconds >= SIMILAR_SECONDS
+        return is_well_known and closest.likeness < BIND
 
     def _issue(self, voice: Voice) -> str:
+        self._strangers.remove(voice)
         self.issued += 1
         badge = f"V{self.issued}"
         self.voices[badge] = voice

@@ -15,6 +15,12 @@ from duoduo_perception.audio import Floats
 _ENCODER = ("max_source_positions", "d_model", "encoder_attention_heads", "encoder_layers")
 _DECODER = ("max_target_positions", "d_model", "decoder_attention_heads", "decoder_layers")
 _MAGIC = 0x67676D6C
+
+# ggml's numbers for the types of a tensor, and for a file of the second version of Q8_0.
+_F32 = 0
+_F16 = 1
+_Q8 = 8
+_Q8_FILE = 2007
 _HEADER = ("vocab_size", *_ENCODER, *_DECODER, "num_mel_bins")
 _RENAMED = {  # From the names in transformers to those in whisper.cpp, applied in order.
     "model.": "",
@@ -38,7 +44,7 @@ _RENAMED = {  # From the names in transformers to those in whisper.cpp, applied 
 
 
 def whisper(folder: Path, target: Path) -> None:
-    """Write a ggml file whose matrices have 16 bits."""
+    """Write a ggml file whose matrices have 8 bits, which halves the time of a reading."""
     with target.open("wb") as file:
         file.write(_header(_json(folder / "config.json")))
         file.write(_filters(_json(folder / "preprocessor_config.json")))
@@ -51,9 +57,13 @@ def _json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def is_quantised(model: Path) -> bool:
+    with model.open("rb") as file:
+        return file.read(4 * (len(_HEADER) + 2)).endswith(_ints(_Q8_FILE))
+
+
 def _header(config: dict[str, int]) -> bytes:
-    """The last number says that the matrices have 16 bits."""
-    return _ints(_MAGIC, *(config[name] for name in _HEADER), 1)
+    return _ints(_MAGIC, *(config[name] for name in _HEADER), _Q8_FILE)
 
 
 def _filters(preprocessor: dict[str, object]) -> bytes:
@@ -88,12 +98,28 @@ def _renamed(name: str) -> str:
 
 
 def _ggml_tensor(name: str, values: Floats) -> Iterator[bytes]:
-    half = values.ndim > 1 and "positional" not in name
-    if "conv" in name and not half:
+    if "conv" in name and values.ndim == 1:
         values = values.reshape(-1, 1)
-    yield _ints(values.ndim, len(name), half, *reversed(values.shape))
+    if values.ndim == 3:
+        kind = _F16
+        content = values.astype("<f2").tobytes()
+    elif values.ndim == 2 and name.endswith("weight"):
+        kind = _Q8
+        content = _quantised(values)
+    else:
+        kind = _F32
+        content = values.astype("<f4").tobytes()
+    yield _ints(values.ndim, len(name), kind, *reversed(values.shape))
     yield name.encode()
-    yield values.astype("<f2" if half else "<f4").tobytes()
+    yield content
+
+
+def _quantised(values: Floats) -> bytes:
+    """Each 32 numbers become a 16-bit scale and 32 signed bytes."""
+    blocks = values.reshape(-1, 32)
+    scales = np.abs(blocks).max(axis=1, keepdims=True) / 127
+    steps = np.round(blocks / np.maximum(scales, 1e-12)).astype("i1")
+    return np.hstack([scales.astype("<f2").view("i1"), steps]).tobytes()
 
 
 def voice_encoder(checkpoint: BinaryIO, target: Path) -> None:

@@ -58,11 +58,12 @@ class Engines:
         if "transcription" not in self._remote:
             self._keep("transcription", "whisper", self.models.whisper)
 
-    async def transcribe(self, pcm: bytes, language: str, name: str = "") -> str:
+    async def transcribe(self, pcm: bytes, language: str, name: str = "", notes: str = "") -> str:
         remote = self._remote.get("transcription")
         if remote:
             return await _transcribe_on(remote, pcm, language)
-        text = await self._local["transcription"].ask({"language": language, "name": name}, pcm)
+        arguments = {"language": language, "name": name, "notes": notes}
+        text = await self._local["transcription"].ask(arguments, pcm)
         return text.decode()
 
     async def voiceprints(self, pcm: bytes) -> Floats:

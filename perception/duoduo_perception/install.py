@@ -63,14 +63,21 @@ def _makers(models: Models, voices: Iterable[str]) -> dict[Path, Maker]:
 
 def _make_all(makers: dict[Path, Maker], parts: Path, progress: Progress) -> None:
     for target, make in makers.items():
-        try:
-            verify(target)
-        except Fault:
+        if not _is_current(target):
             folder = parts / target.name
             folder.mkdir(parents=True, exist_ok=True)
             seal(make(folder, progress), target)
         progress(f"{target.name}: checksum verified")
     shutil.rmtree(parts, ignore_errors=True)
+
+
+def _is_current(model: Path) -> bool:
+    """A Whisper of 16 bits works, but is slow."""
+    try:
+        verify(model)
+    except Fault:
+        return False
+    return not model.name.startswith("whisper-") or convert.is_quantised(model)
 
 
 def _silero(folder: Path, progress: Progress) -> Path:

@@ -51,6 +51,7 @@ class Listener:
         self._now = 0.0
         self.cutter = Cutter(0.7)
         self.name = ""
+        self.notes = ""
         self.language = "en"
 
     async def feed(self, pcm: bytes) -> None:
@@ -166,5 +167,5 @@ class Listener:
 
     async def _transcribe(self, stretch: Stretch) -> str:
         with suppress(Fault):  # An engine that crashed starts afresh for the second try.
-            return await self._engines.transcribe(stretch.pcm, self.language, self.name)
-        return await self._engines.transcribe(stretch.pcm, self.language, self.name)
+            return await self._engines.transcribe(stretch.pcm, self.language, self.name, self.notes)
+        return await self._engines.transcribe(stretch.pcm, self.language, self.name, self.notes)

@@ -1,6 +1,7 @@
 """Voice presence: Silero scores each frame, and a state machine cuts out stretches of speech."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from duoduo_perception.audio import RATE, to_floats
+from duoduo_perception.audio import RATE, Floats, to_floats
 from duoduo_perception.models import verify
 
 FRAME = 512  # Samples, which is 32 ms.
@@ -20,6 +21,8 @@ OFF = 0.3  # The score below which it ends.
 LEAD = 10
 TAIL = 8
 SHORTEST = 4  # Voiced frames. Less is a click or a breath.
+STEADY_FRAMES = 64  # Two seconds.
+STEADY = 1.7  # Frames whose energies lie within this ratio are a hum or a hiss.
 LONGEST = 470  # Frames, which is 15 s.
 
 
@@ -72,22 +75,37 @@ class Silero:
         self._window = np.zeros((1, 64 + FRAME), np.float32)
         self._rate = np.array(RATE, np.int64)
         self._rest = b""
+        self._energies: deque[float] = deque(maxlen=STEADY_FRAMES)
 
     def frames(self, pcm: bytes) -> Iterator[tuple[bytes, float]]:
         """Each whole frame, and the chance that it holds a voice."""
         pcm = self._rest + pcm
         whole = len(pcm) - len(pcm) % FRAME_BYTES
         self._rest = pcm[whole:]
-        for start in range(0, whole, FRAME_BYTES):
-            frame = pcm[start : start + FRAME_BYTES]
-            yield frame, self._score(frame)
+        samples = to_floats(pcm[:whole]).reshape(-1, FRAME)
+        for number, energy in enumerate(_energies(samples)):
+            self._energies.append(energy)
+            score = 0 if self._is_steady() else self._score(samples[number])
+            yield pcm[number * FRAME_BYTES : (number + 1) * FRAME_BYTES], score
 
-    def _score(self, frame: bytes) -> float:
+    def _is_steady(self) -> bool:
+        """A silent room needs no model."""
+        energies = self._energies
+        return len(energies) == STEADY_FRAMES and max(energies) <= STEADY * min(energies) + 1e-6
+
+    def _score(self, frame: Floats) -> float:
         self._window[0, :64] = self._window[0, -64:]
-        self._window[0, 64:] = to_floats(frame)
+        self._window[0, 64:] = frame
         inputs = {"input": self._window, "state": self._state, "sr": self._rate}
         score, self._state = self._session.run(None, inputs)
         return float(score[0, 0])
+
+
+def _energies(frames: Floats) -> list[float]:
+    """Of the changes between samples, since a rumble varies too much from frame to frame."""
+    changes = frames[:, 1:] - frames[:, :-1]
+    energies: list[float] = (changes * changes).sum(axis=1).tolist()
+    return energies
 
 
 class Cutter:

@@ -37,6 +37,7 @@ class Tune(Asked, tag="tune"):
     name: str
     language: str
     pause: float
+    notes: str = ""
 
 
 class Playing(Asked, tag="playing"):
@@ -68,7 +69,8 @@ Request = Listen | Tune | Playing | Flush | JudgeTalk | Speak | Watch
 
 class Result(Struct, tag="result", omit_defaults=True):
     id: object = None
-    addressed: bool | None = None  # These two answer `judge`.
+    addressed: bool | None = None  # These three answer `judge`.
+    doubtful: bool = False
     problem: str | None = None
     wav: str | None = None  # In base64. It answers `speak`.
 

@@ -158,6 +158,7 @@ class Handler:
         _check_tuning(request)
         listener = self._listening()
         listener.name = request.name
+        listener.notes = request.notes
         listener.language = request.language
         listener.cutter.pause_seconds = request.pause
 
@@ -165,8 +166,8 @@ class Handler:
         *earlier, last = request.talk
         scene = Scene(request.name, request.notes, tuple(earlier), last)
         judge = self._engines.judge
-        addressed = await judge.addressed(scene, request.deadline)
-        return Result(addressed=addressed, problem=judge.problem)
+        verdict = await judge.verdict(scene, request.deadline)
+        return Result(addressed=verdict.addressed, doubtful=verdict.doubtful, problem=judge.problem)
 
     async def _speak(self, request: Speak) -> Result:
         if len(request.text) > MAX_SPOKEN_CHARS:

@@ -9,7 +9,9 @@ import numpy as np
 
 from duoduo_perception import model_process
 from duoduo_perception.audio import RATE, Floats, to_floats
-from duoduo_perception.judge.name import marked, may_hold
+from duoduo_perception.decoder import Decoder
+from duoduo_perception.judge.mishearing import taught
+from duoduo_perception.spotting import Spotter
 
 # Time is spent on the window, not on the speech in it. These count steps of 20 ms; the usual
 # window has 1,500.
@@ -25,7 +27,6 @@ _AGAIN = re.compile(r"(.{25,}?)(?: ?\1)+(.*)")
 _LOOP = re.compile(r"(\D{2,80}?)\1{3,}")
 # Whisper takes a prompt for what was said just before, and copies its spelling and its script.
 _SIMPLIFIED = "以下是普通话的句子。"
-_NAMING = {"en": "Okay. Thanks, {name}. Right, so where were we?"}
 
 
 class Whisper:
@@ -34,55 +35,63 @@ class Whisper:
         from pywhispercpp.model import Model
 
         _pywhispercpp.whisper_log_set(_log_errors)
+        # Its threads spin while they wait for each other, so more than one pays only with cores
+        # to spare.
+        threads = min(4, max(1, _cores() // 4))
         self._model = Model(
             str(model),
             # Flash attention pads the window with what the last call left there, so one
             # utterance garbles the next.
             context_params={"flash_attn": False},
-            # Its threads spin while they wait for each other, so more than one pays only with
-            # cores to spare.
-            n_threads=min(4, max(1, (os.cpu_count() or 1) // 4)),
+            n_threads=threads,
             print_progress=False,
             temperature_inc=0.0,
         )
+        self._decoder = Decoder(_pywhispercpp, self._model._ctx, threads)
+        # Of the last reading: how often it encoded, and whether it took the sound in one piece.
+        self._encodings = 0
+        self._is_whole = True
+        _pywhispercpp.assign_encoder_begin_callback(self._model._params, self._count_encoding)
         self._warm(16)  # A bad file fails now.
 
-    def __call__(self, pcm: bytes, language: str, name: str = "") -> bytes:
+    def __call__(self, pcm: bytes, language: str, name: str = "", notes: str = "") -> bytes:
         samples = _levelled(to_floats(pcm))
         if language == "auto" and self._window < WINDOW:
             self._warm(WINDOW // 2)  # Detection looks through the last call's window.
         text = self._read_all(samples, language)
-        if name and not _names(text, name) and may_hold(text, name):
-            text = self._read_for_name(samples, language, name) or text
+        if name:
+            text = self._with_name(text, Spotter(self._decoder, name, taught(notes, name)))
         return text.encode()
+
+    def _with_name(self, text: str, spotter: Spotter) -> str:
+        text = spotter.respelt(text)
+        if spotter.is_in(text) or not self._is_whole or not spotter.places(text):
+            return text
+        if self._encodings > 1:  # It went on from a pause, and holds only the sound after that.
+            self._decoder.encode_again()
+        return tidy(spotter.corrected(text))
+
+    def _count_encoding(self, *_: object) -> bool:
+        self._encodings += 1
+        return True
 
     def _read_all(self, samples: Floats, language: str) -> str:
         """A loop or an early stop swallows the rest. The two halves seldom fail in the same way."""
         raw = self._read(samples, language)
         text = tidy(raw)
-        if not _seems_cut_short(raw, len(samples) / RATE):
+        self._is_whole = not _seems_cut_short(raw, len(samples) / RATE)
+        if self._is_whole:
             return text
         halves = [tidy(self._read(half, language)) for half in _halves(samples)]
         return max(text, " ".join(halves).strip(), key=len)
 
-    def _read_for_name(self, samples: Floats, language: str, name: str) -> str:
-        """Empty if the name is still not heard.
-
-        A prompt with the name costs accuracy, and on a mumble it is repeated as if said. So it
-        comes second.
-        """
-        prompt = _NAMING.get(language, "{name}.").format(name=name.title())
-        text = tidy(self._read(samples, language, prompt))
-        return text if _names(text, name) else ""
-
-    def _read(self, samples: Floats, language: str, prompt: str = "") -> str:
-        if language == "zh":
-            prompt = _SIMPLIFIED + prompt
+    def _read(self, samples: Floats, language: str) -> str:
+        self._encodings = 0
         self._window = max(WINDOW, len(samples) // 320 + SPARE)
         segments = self._model.transcribe(
             samples,
             language="" if language == "auto" else language,
-            initial_prompt=prompt,
+            initial_prompt=_SIMPLIFIED if language == "zh" else "",
             audio_ctx=self._window,
             max_tokens=len(samples) // (2000 if language == "en" else 1200) + 8,
         )
@@ -95,6 +104,13 @@ class Whisper:
         )
 
 
+def _cores() -> int:
+    """Those that this process may use, which in a container can be far fewer than there are."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def _log_errors(level: int, text: str) -> None:
     if level == _ERROR:
         sys.stderr.write(text)
@@ -103,10 +119,6 @@ def _log_errors(level: int, text: str) -> None:
 def _levelled(samples: Floats) -> Floats:
     samples *= LEVEL / (np.quantile(np.abs(samples), 0.85) + 1e-4)
     return samples
-
-
-def _names(text: str, name: str) -> bool:
-    return "@" in marked(text, name, "")
 
 
 def _seems_cut_short(raw: str, seconds: float) -> bool:

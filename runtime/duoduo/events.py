@@ -234,6 +234,7 @@ class Message(Payload, frozen=True):
     command: str | None = None
     urgent: bool = False  # A command that skips the queue.
     local_only: bool = False  # Overheard speech, which must not leave this machine.
+    for_answers: bool = False  # A model that answers may see it all the same, wherever that runs.
     no_wait: bool = False  # In an outage it fails, and does not wait for the model to return.
     unsure: bool = False  # The channel cannot tell whether the sender wrote this or passed it on.
     edits: str = ""  # The sender's id for the earlier message that this is a new wording of.
@@ -244,6 +245,10 @@ class Message(Payload, frozen=True):
     to: str = ""  # For a job's run: the conversation that gets the result.
     late: str = ""  # For a job's run: how late it is, in words.
     links: tuple[str, ...] = ()  # For a job's run: the addresses in its mission.
+
+    @property
+    def stays_local(self) -> bool:
+        return self.local_only and not self.for_answers
 
     @property
     def is_speech(self) -> bool:

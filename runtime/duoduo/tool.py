@@ -32,6 +32,7 @@ class Permissions:
     readable: tuple[Path, ...] = ()  # Memory, skills, attachments and clipped output.
     granted: tuple[str, ...] = ()  # Hosts and tools that the owner allowed a routine in advance.
     connected: bool = False  # May use the owner's connections.
+    hosted: bool = field(default=False, compare=False)  # Its model is off the owner's network.
 
 
 @dataclass(frozen=True)

@@ -111,5 +111,5 @@ def test_a_page_needs_its_own_token_types_as_a_guest_and_sees_what_is_down(cli, 
     )
     cli("channel", "ambient", "restart")
     with opened(room["url"]) as page:
-        assert page.next("line", speaker="assistant")["text"] == "Tea is ready."
+        assert [line["text"] for line in page.next("room")["lines"]].count("Tea is ready.") == 1
     until(lambda: not list(cli.home.session("ambient:lab").glob("outbox/*")))

@@ -43,6 +43,7 @@ def test_in_a_browser_it_sits_out_an_argument_answers_when_asked_and_is_interrup
     furnish(cli.home.root)
     room = start(cli)
     Path(room["folder"], "notes.md").write_text("V1 is Ada. V2 is Bo.")
+    cli("session", "config", "--global", "set", "ambient.ask_model=false")
     model.will(LONG, "In short, it was slow but safe.")
     microphone = saved(tmp_path / "microphone.wav", talk(FOR, AGAINST), 48_000)
     fake = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
@@ -67,7 +68,7 @@ def test_in_a_browser_it_sits_out_an_argument_answers_when_asked_and_is_interrup
         page.goto(room["url"])
         page.get_by_role("button", name="Use this microphone").click()
         expect(page.get_by_role("log")).to_contain_text("engineer")
-        assert set(page.locator(".line b").all_inner_texts()) == {"V1", "V2"}
+        assert set(page.locator(".line b").all_inner_texts()) == {"Ada", "Bo"}
         expect(page.get_by_role("status")).to_have_text("Listening")
         assert model.requests == []
 
@@ -199,6 +200,7 @@ def test_replay_on_another_hosts_service_keeps_badges_from_one_run_to_the_next(c
 
             def replay(*arguments):
                 done = cli("channel", "ambient", "replay", "lab", saved(*arguments), "--json")
+                assert "Listening at 0 of" in done.stderr
                 return [
                     (line["speaker"], line["addressed"])
                     for line in map(json.loads, done.stdout.splitlines())

@@ -1,4 +1,4 @@
-"""Feishu's long connection and HTTP API on loopback, with their documented limits."""
+"""Feishu's long connection and HTTP API on loopback. docs/testing.md lists what it enforces."""
 
 import base64
 import itertools
@@ -21,10 +21,36 @@ OWNER = "ou_owner"
 GUEST = "ou_guest"
 DM = "oc_dm"
 GROUP = "oc_group"
+SCOPES = {
+    "im:message",
+    "im:message:send_as_bot",
+    "im:message.p2p_msg:readonly",
+    "im:message.group_at_msg:readonly",
+    "im:message.group_msg",
+    "im:resource",
+    "cardkit:card:write",
+    "application:application:self_manage",
+}
+# Any one of a call's scopes admits it.
+NEEDS = {
+    "send": {"im:message", "im:message:send_as_bot"},
+    "reply": {"im:message", "im:message:send_as_bot"},
+    "fetch": {"im:message", "im:message:readonly"},
+    "download": {"im:message", "im:message:readonly"},
+    "upload": {"im:resource", "im:resource:upload"},
+    "create": {"cardkit:card:write"},
+    "change": {"cardkit:card:write"},
+    "application": {"application:application:self_manage"},
+}
+UPLOAD_BYTES = {"image": 10 * 2**20, "file": 30 * 2**20}
 
 
 def error(code, status=400, *headers):
     return status, {"code": code, "msg": "refused by the stand-in"}, *headers
+
+
+def too_fast():
+    return error(99991400, 429, ("x-ogw-ratelimit-reset", 1))
 
 
 def varint(number):
@@ -88,6 +114,7 @@ class Feishu(Loopback):
         self.files = {}
         self.messages = {}
         self.streamed = []
+        self.scopes = set(SCOPES)
         self.token = "t-dummy-access-1"
         self.elapsed = 0
         self.connection = None
@@ -130,7 +157,7 @@ class Feishu(Loopback):
         if isinstance(content, str):
             content = {"text": f"@_user_1 {content}" if mention else content}
         body = json.dumps(content)
-        self.messages[name] = [{"message_id": name, "msg_type": type, "body": {"content": body}}]
+        self._keep(name, chat, type, body)
         message = {
             "message_id": name,
             "create_time": str(1_800_000_000_000 + number),
@@ -143,6 +170,12 @@ class Feishu(Loopback):
         }
         who = {"sender_id": {"open_id": sender}, "sender_type": "user"}
         return {"sender": who, "message": message}
+
+    def _keep(self, name, chat, type, content):
+        body = {"content": content}
+        self.messages[name] = [
+            {"message_id": name, "chat_id": chat, "msg_type": type, "body": body}
+        ]
 
     def push(self, event, type="im.message.receive_v1"):
         """Deliver an event and return its answer, for which Feishu waits three seconds."""
@@ -164,7 +197,10 @@ class Feishu(Loopback):
 
     def say(self, *arguments, **fields):
         event = self.message(*arguments, **fields)
-        self.push(event)
+        is_group = event["message"]["chat_type"] == "group"
+        needed = "im:message.group_at_msg:readonly" if is_group else "im:message.p2p_msg:readonly"
+        if needed in self.scopes:
+            self.push(event)
         return event
 
     def click(self, value, sender=OWNER):
@@ -194,6 +230,11 @@ class Feishu(Loopback):
         for pattern, function in self._routes().items():
             match = re.fullmatch(pattern, f"{verb} {path.removeprefix('/open-apis/')}")
             if match:
+                needed = NEEDS.get(function.__name__)
+                if needed and needed.isdisjoint(self.scopes):
+                    return error(99991672)
+                if self.is_too_fast(pattern, 50, seconds=1):
+                    return too_fast()
                 answer = self.handle(function.__name__, partial(function, request, *match.groups()))
                 return answer if isinstance(answer, tuple) else (200, {"code": 0, "data": answer})
         return 404, b"404 page not found"
@@ -219,6 +260,7 @@ class Feishu(Loopback):
         return {
             "GET bot/v3/info": self.bot,
             "POST im/v1/messages": self.send,
+            r"POST im/v1/messages/(\w+)/reply": self.reply,
             r"GET im/v1/messages/(\w+)": self.fetch,
             r"GET im/v1/messages/(\w+)/resources/(\w+)": self.download,
             "POST im/v1/(image|file)s": self.upload,
@@ -245,20 +287,29 @@ class Feishu(Loopback):
         return 200, {"code": 0, "bot": {"open_id": BOT}}
 
     def send(self, request):
-        message = {
-            "to": request["receive_id"],
-            "type": request["msg_type"],
-            "content": json.loads(request["content"]),
-        }
-        if (
-            request["receive_id_type"] != {"ou": "open_id", "oc": "chat_id"}[message["to"][:2]]
-            or len(request["uuid"]) > 50
-        ):
-            return self.refuse(230001, "a bad parameter")
+        to = request["receive_id"]
+        if request["receive_id_type"] != {"ou": "open_id", "oc": "chat_id"}[to[:2]]:
+            return self.refuse(230001, "the wrong type of id")
+        return self._post(request, {"to": to})
+
+    def reply(self, request, name):
+        if name not in self.messages:
+            return error(230011)
+        place = {"to": self.messages[name][0]["chat_id"]}
+        if request.get("reply_in_thread") is True:
+            place["topic"] = name
+        return self._post(request, place)
+
+    def _post(self, request, place):
+        message = {**place, "type": request["msg_type"], "content": json.loads(request["content"])}
+        if len(request["uuid"]) > 50:
+            return self.refuse(230001, "the uuid is too long")
         if re.search(r"<at\s", request["content"]) or request["_size"] > 150_000:
             return self.refuse(230001, "a mention, or too much text")
         if request["uuid"] in self._uuids:
             return {"message_id": self._uuids[request["uuid"]]}
+        if self.is_too_fast(place["to"], 5, seconds=1):
+            return error(230020)
         if message["type"] == "interactive":
             entity = self.cards.get(message["content"].get("data", {}).get("card_id"))
             message["card"] = entity["card"] if entity else message["content"]
@@ -266,11 +317,20 @@ class Feishu(Loopback):
             if refusal:
                 return refusal
         message["id"] = self._uuids[request["uuid"]] = f"om_{next(self._numbers)}"
+        self._keep(message["id"], place["to"], message["type"], request["content"])
         self.sent.append(message)
         return {"message_id": message["id"]}
 
     def fetch(self, request, name):
-        return {"items": self.messages[name]} if name in self.messages else error(230011)
+        if name not in self.messages:
+            return error(230011)
+        first, *rest = self.messages[name]
+        if "group" in first["chat_id"] and "im:message.group_msg" not in self.scopes:
+            return error(230027)
+        is_as_written = request.get("card_msg_content_type") == "user_card_content"
+        if first["msg_type"] == "interactive" and not is_as_written:
+            first = {**first, "body": {"content": json.dumps({"title": None, "elements": []})}}
+        return {"items": [first, *rest]}
 
     def download(self, request, message, key):
         if key not in self.messages[message][0]["body"]["content"] or request["type"] not in (
@@ -285,6 +345,8 @@ class Feishu(Loopback):
             request.get("image_type") or (request["file_type"] and request["file_name"])
         ):
             return error(234010)
+        if len(request[kind][1]) > UPLOAD_BYTES[kind]:
+            return self.refuse(234006, "the upload is too large")
         key = f"{kind}_{next(self._numbers)}"
         self.files[key] = request[kind][1]
         return {f"{kind}_key": key}
@@ -297,6 +359,8 @@ class Feishu(Loopback):
 
     def change(self, request, name, part):
         entity = self.cards[name]
+        if self.is_too_fast(f"card {name}", 10, seconds=1):
+            return too_fast()
         if not entity["sequence"] < request["sequence"] < 2**31:
             return self.refuse(300317, "the sequence did not rise")
         entity["sequence"] = request["sequence"]
@@ -322,7 +386,10 @@ class Feishu(Loopback):
     def application(self, request, part):
         if "lang" not in request:
             return error(99992402)
-        return {"items": self.versions} if part else {"app": self.app}
+        if not part:
+            return {"app": self.app}
+        granted = [{"scope": scope} for scope in sorted(self.scopes)]
+        return {"items": [{**version, "scopes": granted} for version in self.versions]}
 
     def online(self, request):
         return {"online_instance_cnt": int(bool(self.connection))}

@@ -4,6 +4,7 @@ import email
 import email.policy
 import json
 import threading
+import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,6 +17,7 @@ class Loopback:
     def __enter__(self):
         self.lock = threading.Condition()
         self.faults = defaultdict(deque)
+        self._calls = defaultdict(deque)
         self.violations = []  # Requests that broke a documented limit.
         self._server = ThreadingHTTPServer(
             ("127.0.0.1", 0), type("Handler", (_Handler,), {"service": self})
@@ -32,6 +34,17 @@ class Loopback:
     def upon(self, name, *faults):
         """A fault is an answer, or a function that is given the normal handling to call or not."""
         self.faults[name].extend(faults)
+
+    def is_too_fast(self, what, most, seconds):
+        """Counts one more call, unless there have been `most` within that time."""
+        with self.lock:
+            calls = self._calls[what]
+            while calls and calls[0] < time.monotonic() - seconds:
+                calls.popleft()
+            if len(calls) >= most:
+                return True
+            calls.append(time.monotonic())
+            return False
 
     def handle(self, name, normal):
         fault = self.faults[name].popleft() if self.faults[name] else None

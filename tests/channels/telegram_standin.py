@@ -1,4 +1,4 @@
-"""Telegram's Bot API on loopback, with its documented limits."""
+"""Telegram's Bot API on loopback. docs/testing.md lists the limits that it enforces."""
 
 import itertools
 import json
@@ -9,6 +9,8 @@ from tests.channels.loopback import Loopback
 
 TOKEN = "4242:dummy-token_for-the-stand-in"
 OWNER = 1001
+# Telegram allows a chat one message a second, and short bursts of a length that it does not state.
+BURST = 20
 
 
 def error(status, description, **parameters):
@@ -32,6 +34,8 @@ class Telegram(Loopback):
         self.files = {}
         self.commands = []
         self.webhook = ""
+        self.burst = BURST
+        self.too_fast = 0
         self._numbers = itertools.count(1)
         self._poll = None
 
@@ -149,19 +153,29 @@ class Telegram(Loopback):
             return self.refuse("can't parse entities")
         if any(not 0 < len(each["callback_data"].encode()) <= 64 for each in buttons):
             return self.refuse("BUTTON_DATA_INVALID")
+        if any(not re.match(r"https?://|tg://", each.get("url", "tg://")) for each in entities):
+            return self.refuse("wrong HTTP URL")
         return self._show(request, text=text, entities=entities, buttons=buttons)
 
     def sendPhoto(self, request):
+        if len(request["photo"][1]) > 10 * 2**20:
+            return self.refuse("file is too big for a photo")
         if not request["photo"][1].startswith((b"\x89PNG", b"\xff\xd8")):
             return error(400, "Bad Request: IMAGE_PROCESS_FAILED")
         return self._show(request, photo=request["photo"])
 
     def sendDocument(self, request):
+        if len(request["document"][1]) > 50 * 2**20:
+            self.violations.append("a file over 50 MB")
+            return error(413, "Request Entity Too Large")
         if not request["document"][1]:
             return error(400, "Bad Request: file must be non-empty")
         return self._show(request, document=request["document"])
 
     def _show(self, request, **shown):
+        if self.is_too_fast(request["chat_id"], self.burst, seconds=self.burst):
+            self.too_fast += 1
+            return error(429, "Too Many Requests: retry after 1", retry_after=1)
         self.sent.append({"chat": int(request["chat_id"]), **shown})
         return self.message("sent")
 

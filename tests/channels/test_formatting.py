@@ -78,10 +78,48 @@ def test_any_text_fits_telegrams_messages(seed):
         "a || b || c",
         "$x$ and $y<z$",
         "2 * 3 * 4 snake_case_name",
+        "2*3*4",
+        "x**2 + y**2 = (a+b)*c*(d+e)",
+        "pkg/__init__.py",
+        "if __name__ == '__main__'",
+        "src/*.py, tests/**/*.py and _site/_a_.md",
+        "*.py takes 2*3 seconds",
     ],
 )
 def test_telegram_shows_these_as_they_are(text):
     assert "".join(part for part, _ in formatted(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("markdown", "text", "styled"),
+    [
+        ("**注意：**明天下雨", "注意：明天下雨", [("bold", "注意：")]),
+        ("他说**“好”**就走了", "他说“好”就走了", [("bold", "“好”")]),
+        ("是~~（旧）~~新", "是（旧）新", [("strikethrough", "（旧）")]),
+        ("**Note:**rain", "Note:rain", [("bold", "Note:")]),
+        (
+            "**2*3*4** is _so_ *big*",
+            "2*3*4 is so big",
+            [("bold", "2*3*4"), ("italic", "so"), ("italic", "big")],
+        ),
+        ("**pkg/__init__.py**", "pkg/__init__.py", [("bold", "pkg/__init__.py")]),
+        ("**cat**s, `a*b*c`", "cats, a*b*c", [("bold", "cat"), ("code", "a*b*c")]),
+        ("**a *b***", "a b", [("italic", "b"), ("bold", "a b")]),
+        ("[Ann](mailto:a_b@c.example)", "Ann (a_b@c.example)", []),
+        ("[call](tel:+15550100) [+1](tel:+1)", "call (+15550100) +1", []),
+    ],
+)
+def test_telegram_shows_what_was_meant(markdown, text, styled):
+    ((shown, entities),) = formatted(markdown)
+    assert shown == text
+    assert [(each.type, shown[each.offset :][: each.length]) for each in entities] == styled
+
+
+def test_a_link_in_a_telegram_table_keeps_its_address():
+    table = "| a | b |\n| - | - |\n| [site](https://a.example/_x_) | [Ann](mailto:a@b.example) |"
+    ((shown, _),) = formatted(table)
+    assert "site (https://a.example/_x_)" in shown
+    assert shown.count("a@b.example") == 1
 
 
 def test_telegram_keeps_code_and_links_across_a_cut():

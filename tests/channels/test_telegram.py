@@ -4,7 +4,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 
 import pytest
@@ -79,6 +78,50 @@ async def test_a_blockquote_or_a_code_block_is_not_the_owners_word(duo, telegram
     await shown(duo, telegram, "Saved to memory")
     assert duo.board() == ["my cat is Miso."]
     assert duo.events("channel.message")[0].payload["quoted"] == planted
+
+
+async def test_an_album_is_one_message_even_when_it_arrives_in_parts(duo, model, telegram):
+    def picture(**fields):
+        photo = [telegram.file(PNG, width=1, height=1)]
+        telegram.say(photo=photo, media_group_id="a", **fields)
+
+    await start(duo, telegram)
+    telegram.upon("getUpdates", lambda normal: picture() or normal())
+    picture(caption="Which is best?")
+    telegram.say(document=telegram.file(b"", file_size=21 * 2**20), media_group_id="a")
+    picture()
+    await shown(duo, telegram, "too large")
+    await shown(duo, telegram, "ok")
+    (message,) = duo.events("channel.message")
+    assert message.text == "Which is best?"
+    assert len(message.payload["attachments"]) == 3
+    assert len(model.requests) == 1
+
+
+async def test_struck_out_and_hidden_words_reach_the_model_marked(duo, model, telegram):
+    await start(duo, telegram)
+    entities = [
+        {"type": "strikethrough", "offset": 6, "length": 3},
+        {"type": "spoiler", "offset": 10, "length": 4},
+    ]
+    earlier = telegram.message("😀 at six five", entities=entities)
+    telegram.say("😀 at two nine", entities=entities, reply_to_message=earlier)
+    await shown(duo, telegram, "ok")
+    assert "😀 at ~~two~~ ||nine||" in model.requests[0].user
+    assert "😀 at ~~six~~ ||five||" in model.requests[0].user
+
+
+async def test_a_large_picture_goes_as_a_file_and_a_long_reply_keeps_to_the_rate(
+    duo, model, telegram
+):
+    await start(duo, telegram)
+    telegram.burst = 2
+    (duo.home.workspace / "big.png").write_bytes(PNG + bytes(10 * 2**20))
+    model.will(call("Attach", path="big.png"), "word " * 2000)
+    telegram.say("send it")
+    await duo.until(lambda: any("document" in each for each in telegram.sent))
+    assert "".join(telegram.texts()).count("word") == 2000
+    assert telegram.too_fast
 
 
 async def test_the_rest_of_a_split_paste_waits_for_a_tap(duo, telegram):
@@ -161,35 +204,6 @@ async def test_a_routine_is_proposed_asks_and_reports_in_the_chat(duo, model, te
     assert decided.payload["id"] == request.id
     assert decided.payload["answer"] == "denied"
     await running
-
-
-@pytest.fixture
-def note(duo, tmp_path):
-    """A spoken question, in a home that has the models to transcribe it."""
-    import soundfile
-    import soxr
-
-    variables = os.environ | duo.home.variables() | {"ALADUO_WHISPER_MODEL": "tiny"}
-    subprocess.run(
-        [sys.executable, "-m", "duoduo_perception", "install"], env=variables, check=True
-    )
-    voice = next(duo.home.var.glob("cache/perception/en_*.onnx"))
-    wav = tmp_path / "a.wav"
-    note = tmp_path / "a.ogg"
-    said = b"What will the weather be like tomorrow morning?"
-    subprocess.run([sys.executable, "-m", "piper", "-m", voice, "-f", wav], input=said, check=True)
-    soundfile.write(note, soxr.resample(*soundfile.read(wav), 48_000), 48_000, subtype="OPUS")
-    return note.read_bytes()
-
-
-@pytest.mark.heavy
-@pytest.mark.timeout(600)
-async def test_a_voice_note_is_transcribed(duo, telegram, note):
-    await start(duo, telegram, ALADUO_WHISPER_MODEL="tiny")
-    telegram.say(voice=telegram.file(note, duration=3))
-    (message,) = await duo.until(lambda: duo.events("channel.message"))
-    assert "tomorrow" in message.text
-    assert message.origin == "owner"
 
 
 async def test_status_tells_the_truth_and_the_offset_waits_for_the_spine(duo, telegram):

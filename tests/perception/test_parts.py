@@ -5,13 +5,17 @@ import numpy as np
 import pytest
 
 from duoduo_perception import audio, echo, presence
-from duoduo_perception.badges import UNSURE, Badges, change_of_speaker, unit
+from duoduo_perception.badges import AVERAGE, UNSURE, Badges, change_of_speaker, unit
 from duoduo_perception.presence import FRAME_BYTES, Cutter, Stretch
 from duoduo_perception.whisper import tidy
 
 
 def voice(*axes, windows=8):
-    return np.tile(unit(np.pad(np.array(axes, np.float32), (0, 256 - len(axes)))), (windows, 1))
+    """A unit print that differs from the average voice in this direction."""
+    away = unit(np.pad(np.array(axes, np.float32), (0, 256 - len(axes))))
+    along = away @ AVERAGE
+    distance = np.sqrt(along**2 + 1 - AVERAGE @ AVERAGE) - along
+    return np.tile(AVERAGE + distance * away, (windows, 1))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -44,16 +48,16 @@ def test_any_rate_and_channels_give_the_same_tone_however_the_bytes_are_cut(rate
 
 def test_a_voice_keeps_its_badge_across_a_restart_and_doubt_is_not_a_guess():
     badges = Badges()
-    assert [badges.assign(each, 5) for each in (voice(1, 0), voice(0.6, 0.8), voice(1, 0.1))] == [
+    assert [badges.assign(each, 5) for each in (voice(1, 0), voice(0.4, 0.9), voice(1, 0.1))] == [
         "V1",
         "V2",
         "V1",
     ]
     badges = Badges.from_json(badges.to_json())
-    assert badges.assign(voice(0.6, 0.8), 5) == "V2"
-    assert badges.assign(voice(1.6, 0.85), 5) == UNSURE, "as like one as the other"
+    assert badges.assign(voice(0.4, 0.9), 5) == "V2"
+    assert badges.assign(voice(1.4, 0.92), 5) == UNSURE, "as like one as the other"
     assert badges.assign(voice(1, 0), 0.5) == UNSURE, "too short"
-    assert badges.assign(np.concatenate([voice(0, 0, 1), voice(0, 0, 0, 1)]), 9) == UNSURE, (
+    assert badges.assign(np.concatenate([voice(0, 0, 1), -voice(0, 0, 0, 1)]), 9) == UNSURE, (
         "several at once"
     )
     assert list(badges.voices) == ["V1", "V2"]
@@ -61,12 +65,18 @@ def test_a_voice_keeps_its_badge_across_a_restart_and_doubt_is_not_a_guess():
 
 def test_a_voice_that_resembles_a_known_one_gets_its_own_badge_and_never_that_one():
     badges = Badges()
-    assert [badges.assign(each, 9) for each in (voice(1), *[voice(0.84, 0.543)] * 3)] == [
+    assert [badges.assign(each, 9) for each in (voice(1), *[voice(0.66, 0.75)] * 3)] == [
         "V1",
         UNSURE,
         "V2",
         "V2",
     ]
+
+
+def test_a_few_odd_words_from_a_known_voice_earn_no_second_badge():
+    badges = Badges()
+    badges.assign(voice(1), 9)
+    assert [badges.assign(voice(0.55, 0.83), 1.6) for _ in range(3)] == [UNSURE] * 3
 
 
 def test_prints_of_another_encoder_are_dropped_and_their_numbers_stay_spent():

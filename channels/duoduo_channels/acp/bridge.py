@@ -40,7 +40,9 @@ class Bridge:
     async def initialize(self, protocol_version: int, **more: Any) -> schema.InitializeResponse:
         capabilities = schema.AgentCapabilities(
             load_session=True,
-            prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+            prompt_capabilities=schema.PromptCapabilities(
+                image=True, audio=True, embedded_context=True
+            ),
             session_capabilities=schema.SessionCapabilities(
                 close=schema.SessionCloseCapabilities()
             ),

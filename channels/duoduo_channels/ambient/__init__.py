@@ -2,12 +2,14 @@
 
 from duoduo.channel import Channel, Command, Setting
 from duoduo_channels.ambient import commands
+from duoduo_channels.ambient.room import Sending
 
 channel = Channel(
     "A room that listens and speaks",
     serve="duoduo_channels.ambient.serve:serve",
-    modules=("onnxruntime", "piper", "pywhispercpp", "soundfile", "soxr", "websockets"),
+    modules=("av", "onnxruntime", "piper", "pywhispercpp", "soxr", "websockets"),
     origins=("guest", "task"),
+    operations=("channel history", "channel model", "channel ask"),
     variables=commands.VARIABLES,
     secret_files=("secret",),
     settings={
@@ -18,11 +20,14 @@ channel = Channel(
         "recent_minutes": Setting("amount", 10),
         "recent_chars": Setting("count", 6000),
         "judge_seconds": Setting("amount", 4),
-        "share_overheard": Setting("flag", False),
+        "ask_model": Setting("flag", True),
+        "send_overheard": Setting(tuple(each.value for each in Sending)),
+        "share_overheard": Setting("flag"),  # As release 0.1.0 stored `send_overheard`.
     },
     commands={
         "room add": Command(commands.add_room),
         "room list": Command(commands.list_rooms, commands.show_rooms),
+        "room remove": Command(commands.remove_room),
         "replay": Command(commands.replay, commands.show_verdict),
         "judge": Command(commands.judge, commands.show_verdict),
     },

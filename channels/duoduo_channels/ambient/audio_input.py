@@ -3,14 +3,20 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import replace
 
 from duoduo.refusal import Failure, Refusal
 from duoduo_channels.ambient.room import Room, Settings
-from duoduo_channels.ambient.talk import Said, Talk
 from duoduo_perception.client import Address, Perception, connected
 from duoduo_perception.fault import Fault
-from duoduo_perception.protocol import Flush, JudgeTalk, Listen, Report, Result, Tune, VoicesChanged
+from duoduo_perception.protocol import (
+    Flush,
+    Listen,
+    Playing,
+    Report,
+    Result,
+    Tune,
+    VoicesChanged,
+)
 
 _LAST = "last"
 
@@ -20,8 +26,13 @@ class AudioInput:
         self._room = room
         self.perception = perception
 
-    async def tune(self, settings: Settings) -> None:
-        await self.perception.send(Tune(settings.name, settings.language, settings.pause_ms / 1000))
+    async def tune(self, settings: Settings, notes: str) -> None:
+        pause = settings.pause_ms / 1000
+        await self.perception.send(Tune(settings.name, settings.language, pause, notes))
+
+    async def taken(self) -> None:
+        """Returns once the service has taken in all the sound that was sent."""
+        await self.perception.ask(Playing(""))
 
     async def finish(self) -> None:
         """No more sound will come. `events` ends once the rest has been read."""
@@ -41,23 +52,14 @@ class AudioInput:
 
 @asynccontextmanager
 async def opened(
-    room: Room, address: Address, settings: Settings, rate: int, *, live: bool
+    room: Room, address: Address, settings: Settings, notes: str, rate: int, *, live: bool
 ) -> AsyncIterator[AudioInput]:
     with room.listening():
         async with connected(address) as perception:
             await perception.ask(Listen(rate, live=live, voices=room.load("voices")))
             stream = AudioInput(room, perception)
-            await stream.tune(settings)
+            await stream.tune(settings, notes)
             yield stream
-
-
-async def judged(
-    perception: Perception, talk: Talk, said: Said, settings: Settings, notes: str
-) -> tuple[Said, str]:
-    """The line with its verdict, and what is wrong with the judge, if anything."""
-    request = JudgeTalk(settings.name, talk.scene(said), notes, settings.judge_seconds)
-    verdict = await perception.ask(request)
-    return replace(said, addressed=bool(verdict.addressed)), verdict.problem or ""
 
 
 @contextmanager

@@ -4,6 +4,7 @@ The command line imports this, so perception is imported only when it is used.
 """
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 from duoduo.channel import Check, Host
 from duoduo.refusal import Refusal
 from duoduo_channels.ambient import room as rooms
-from duoduo_channels.ambient.room import Room
+from duoduo_channels.ambient.room import Room, Sending
 
 VARIABLES = (
     "ALADUO_AMBIENT_",
@@ -22,6 +23,12 @@ VARIABLES = (
     "ALADUO_JUDGE_",
     "ALADUO_SPEECH_",
 )
+
+
+_SEND_QUESTION = """\
+To answer about a discussion, the model needs the last minutes of the room's talk.
+A model on your own machine or network always gets them.
+May a hosted model get them too, each time that someone asks it something? [y/N] """
 
 
 def variables(host: Host) -> dict[str, str]:
@@ -55,14 +62,48 @@ def install(host: Host) -> None:
 
 
 def add_room(
-    host: Host, name: str, *, language: Annotated[str, "A code such as en or zh, or auto."] = ""
+    host: Host,
+    name: str,
+    *,
+    language: Annotated[str, "A code such as en or zh, or auto."] = "",
+    send_overheard: Annotated[
+        str, "When overheard talk may go to a hosted model: never, with_requests or always."
+    ] = "",
 ) -> dict[str, str]:
     """Create a room, with its descriptor and notes."""
     room = _room_to_add(host, name)
     values = {"ambient.language": rooms.language(language)} if language else {}
+    if not send_overheard and _should_ask(room):
+        send_overheard = _ask_about_sending()
+    if send_overheard:
+        values["ambient.send_overheard"] = send_overheard
     host.configure(room.session, values, shared=True)
     _begin_notes(room)
     return {**_listed(room), "text": _added(room)}
+
+
+def _should_ask(room: Room) -> bool:
+    is_decided = room.folder.exists() or room.host.settings()["ambient.send_overheard"]
+    return sys.stdin.isatty() and not is_decided
+
+
+def _ask_about_sending() -> str:
+    print(_SEND_QUESTION, end="", file=sys.stderr, flush=True)
+    agrees = sys.stdin.readline().strip().lower() in ("y", "yes")
+    return str(Sending.WITH_REQUESTS if agrees else Sending.NEVER)
+
+
+def remove_room(host: Host, name: str) -> dict[str, str]:
+    """Remove a room: withdraw its address, delete its voiceprints and set its files aside."""
+    room = Room.find(host, name)
+    kept = room.remove()
+    with suppress(Refusal):  # It may have no session, or one that is busy.
+        host.call("session archive", target=room.session)
+    lines = [
+        f"The room {room.name} is removed, with its address and its voiceprints.",
+        f"Its notes and memory are in {kept}. What was said there stays on the spine.",
+    ]
+    return {"name": room.name, "folder": str(kept), "text": "\n".join(lines)}
 
 
 def _room_to_add(host: Host, name: str) -> Room:
@@ -85,10 +126,17 @@ def _begin_notes(room: Room) -> None:
 
 def _added(room: Room) -> str:
     lines = [
-        f"The room {room.name} is in {room.folder}. Name its voices in notes.md there.",
+        f"The room {room.name} is in {room.folder}. Its notes.md names its voices.",
         f"Its page: {room.url()}",
     ]
-    if room.settings().language == "zh":
+    settings = room.settings()
+    if settings.send_overheard == Sending.NEVER:
+        command = f"duoduo channel ambient room add {room.name} --send-overheard with_requests"
+        lines.append(
+            "Overheard talk goes to no hosted model, so one cannot answer about a discussion. "
+            f"To allow that, run `{command}`."
+        )
+    if settings.language == "zh":
         lines.append("Run `duoduo channel ambient install` to fetch its voice.")
     return "\n".join(lines)
 

@@ -11,12 +11,17 @@ from websockets.asyncio.server import ServerConnection
 
 from duoduo.events import ApprovalRequested, Delta, Event, Failed, Input, Notice, Reply, Step
 from duoduo.refusal import Refusal
+from duoduo_channels.ambient import lessons, notes
+from duoduo_channels.ambient.judging import Judge
 from duoduo_channels.ambient.microphone import Microphone
 from duoduo_channels.ambient.page_protocol import (
+    Claimed,
     HeldBy,
+    Lost,
     Note,
     ShownSpeech,
     State,
+    Take,
     Thinking,
     Welcome,
     tell,
@@ -28,7 +33,8 @@ from duoduo_channels.ambient.sentences import Sentences
 from duoduo_channels.ambient.talk import Said
 from duoduo_channels.link import Link
 from duoduo_perception.client import Address
-from duoduo_perception.judge.scene import ASSISTANT
+from duoduo_perception.judge import local, mishearing
+from duoduo_perception.judge.scene import ASSISTANT, Remark, Scene
 
 FRESH_SECONDS = 60  # An older reply is shown, but nobody is still waiting to hear it.
 _SORRY = {"en": "Sorry, I could not answer that.", "zh": "抱歉，我没能回答。"}
@@ -46,7 +52,10 @@ class LiveRoom:
         self.settings = settings
         self.notes = ""
         self.record = Record(room, link)
+        self.judge = Judge(room)
         self._link = link
+        self._device = ""  # The last one to hold the microphone.
+        self._lesson: lessons.Lesson | None = None
         self._address = address
         self._pages: set[ServerConnection] = set()
         self._watched = asyncio.Event()
@@ -60,8 +69,8 @@ class LiveRoom:
         self._silenced = False  # It was interrupted, so the rest of it stays unspoken.
 
     async def restore(self) -> None:
-        await self.record.restore()
-        self._shown.extend(map(ShownSpeech.of, self.record.talk.lines))
+        for line in await self.record.restore():
+            self._shown.append(ShownSpeech.of(line) if isinstance(line, Said) else line)
 
     def join(self, page: ServerConnection) -> None:
         self._pages.add(page)
@@ -80,13 +89,28 @@ class LiveRoom:
             return self._holder.microphone
         return None
 
-    async def take(self, page: ServerConnection, rate: int, *, force: bool) -> None:
+    async def take(self, page: ServerConnection, request: Take) -> None:
+        """Without force, a page only resumes: not if another device has held it in between."""
         async with self._handing_over:
-            if self._holder and (force or self._holder.page is page):
-                await self._holder.microphone.release()
-            if not self._holder or self._holder.microphone.task.done():
-                self._hand_to(page, rate)
+            if request.force or self._may_resume(page, request.device):
+                await self._take_from_holder(page)
+                self._device = request.device
+                self._hand_to(page, request.rate)
+            else:
+                tell([page], Lost())
             self._show_state()
+
+    def _may_resume(self, page: ServerConnection, device: str) -> bool:
+        if self._device:
+            return device == self._device
+        return not self._holder or self._holder.page is page
+
+    async def _take_from_holder(self, page: ServerConnection) -> None:
+        holder = self._holder
+        if holder:
+            if holder.page is not page:
+                tell([holder.page], Lost())
+            await holder.microphone.release()
 
     async def release(self, page: ServerConnection) -> None:
         microphone = self.microphone(page)
@@ -97,7 +121,7 @@ class LiveRoom:
         """Read the descriptor and notes. A mistake is reported, and the last good one applies."""
         try:
             self.settings = await asyncio.to_thread(self.room.settings)
-            self.notes = self.room.notes()
+            self._use_notes(self.room.notes())
             await self.problem("files", "")
         except Refusal as refusal:
             await self.problem("files", str(refusal))
@@ -106,6 +130,48 @@ class LiveRoom:
         await self.refresh()
         await self.interrupt()
         await self.said(Said.now("typed", text, addressed=True))
+
+    async def claim(self, line_id: str) -> None:
+        """Answer a line after all, and learn what the name was taken for in it."""
+        line = self._offered(line_id)
+        if line is None:
+            return
+        line.nearly = False
+        line.addressed = True
+        tell(self._pages, Claimed(line_id))
+        await self.refresh()
+        text = self._with_name_learnt(line.text)
+        await self.refresh()
+        await self.interrupt()
+        request = Said.now(line.speaker, text, addressed=True)
+        await self.record.speech(request, self.settings, self.notes)
+
+    async def name_badge(self, badge: str, person: str) -> None:
+        notes.name_badge(self.room, badge, person)
+        await self.refresh()
+
+    def teach(self, on: bool) -> None:
+        self._lesson = lessons.Lesson() if on and self._holder else None
+        if self._lesson:
+            asyncio.get_running_loop().call_later(lessons.SECONDS, self._end_lesson, self._lesson)
+        self._show_state()
+
+    async def learn_from(self, said: Said) -> bool:
+        """Whether this was the name, said for a lesson."""
+        lesson = self._lesson
+        if lesson is None or said.end < lesson.began:
+            return False
+        try:
+            outcome = lesson.hear(self.room, said.text, self.settings.name)
+        except Refusal as refusal:
+            outcome = refusal.message
+        if outcome:
+            self._show(Note(outcome))
+            await self.refresh()
+        if not lesson.left:
+            self._lesson = None
+        self._show_state()
+        return bool(outcome)
 
     async def said(self, said: Said) -> None:
         self._show(ShownSpeech.of(said))
@@ -119,8 +185,7 @@ class LiveRoom:
     async def spoken(self, heard: str, whole: bool) -> None:
         if not whole:
             self._silenced = self._answering
-            text = f"Interrupted after “{heard}”" if heard else "The reply was not heard."
-            self._show(Note(text))
+            self._show(Note.interrupted(heard))
         await self.record.spoken(heard, whole)
 
     async def gap(self, start: float, end: float, cause: str) -> None:
@@ -156,12 +221,41 @@ class LiveRoom:
     async def deliver(self, event: Event) -> None:
         """A reply stays in the outbox until a page is open to show it."""
         await self._watched.wait()
+        if event.id in self.record.restored:
+            return
         text = _NEEDS_APPROVAL["en"] if isinstance(event.body, ApprovalRequested) else event.text
         self._show(ShownSpeech.of(Said.now(ASSISTANT, text)))
 
     @property
     def _playback(self) -> Playback | None:
         return self._holder.microphone.playback if self._holder else None
+
+    def _use_notes(self, text: str) -> None:
+        if text != self.notes:
+            self.notes = text
+            self._show_state()
+
+    def _offered(self, line_id: str) -> ShownSpeech | None:
+        for line in self._shown:
+            if isinstance(line, ShownSpeech) and line.id == line_id and line.nearly:
+                return line
+        return None
+
+    def _with_name_learnt(self, text: str) -> str:
+        name = self.settings.name
+        spelling = local.misheard_name(Scene(name, self.notes, (), Remark("", text)))
+        if not spelling:
+            return text
+        try:
+            if notes.teach(self.room, spelling, name):
+                self._show(Note(f"“{spelling}” now counts as {name}."))
+        except Refusal as refusal:
+            self._show(Note(refusal.message))
+        return mishearing.replaced(text, spelling, name)
+
+    def _end_lesson(self, lesson: lessons.Lesson) -> None:
+        if self._lesson is lesson:
+            self.teach(False)
 
     def _begin_answer(self) -> None:
         self._answering = True
@@ -206,6 +300,7 @@ class LiveRoom:
     def _released(self, microphone: Microphone) -> None:
         if self._holder and self._holder.microphone is microphone:
             self._holder = None
+            self._lesson = None
             if not self._handing_over.locked():
                 self._show_state()
 
@@ -215,8 +310,10 @@ class LiveRoom:
 
     def _show_state(self) -> None:
         problems = [text for text in self._problems.values() if text]
+        names = notes.names(self.notes)
+        left = self._lesson.left if self._lesson else 0
         for page in self._pages:
-            tell([page], State(self._held_by(page), problems))
+            tell([page], State(self._held_by(page), problems, names, left))
 
     def _held_by(self, page: ServerConnection) -> HeldBy:
         if not self._holder:

@@ -66,7 +66,9 @@ class Microphone:
         live = self._live
         try:
             await live.refresh()
-            opening = audio_input.opened(live.room, address, live.settings, self._rate, live=True)
+            opening = audio_input.opened(
+                live.room, address, live.settings, live.notes, self._rate, live=True
+            )
             async with opening as stream:
                 await self._listen(stream)
         except (Fault, Failure, OSError) as error:
@@ -142,14 +144,21 @@ class Microphone:
         live = self._live
         await live.refresh()
         playback.voice = live.settings.voice
-        may_be_request = await self._give_way(said, playback)
+        is_lesson = await live.learn_from(said)
+        may_be_request = not is_lesson and await self._give_way(said, playback)
         with suppress(Fault):  # Whatever becomes of the judge, the line is recorded.
-            await stream.tune(live.settings)
+            await stream.tune(live.settings, live.notes)
             if may_be_request:
-                said, _ = await audio_input.judged(
-                    stream.perception, live.record.talk, said, live.settings, live.notes
-                )
-        await live.said(said)
+                said = await self._judged(said, stream)
+        if not is_lesson:
+            await live.said(said)
+
+    async def _judged(self, said: Said, stream: AudioInput) -> Said:
+        live = self._live
+        talk = live.record.talk
+        said = await live.judge.judged(stream.perception, talk, said, live.settings, live.notes)
+        await live.problem("judge", live.judge.model_problem)
+        return said
 
     async def _give_way(self, said: Said, playback: Playback) -> bool:
         """Stop talking for someone who speaks over it. Returns whether they may want an answer."""

@@ -5,6 +5,7 @@ import atexit
 import json
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,14 +13,18 @@ from duoduo.channel import Check
 from duoduo.refusal import Refusal
 from duoduo_channels.ambient import audio_input
 from duoduo_channels.ambient.audio_input import AudioInput
+from duoduo_channels.ambient.judging import Judge
 from duoduo_channels.ambient.room import Room, Settings
 from duoduo_channels.ambient.talk import Said, Talk
 from duoduo_perception import audio
 from duoduo_perception.client import Perception, connected, located
 from duoduo_perception.fault import Fault
 from duoduo_perception.judge.scene import ASSISTANT, Remark
+from duoduo_perception.model_process import ignore_outcome
 from duoduo_perception.protocol import Degraded, EngineHealth, Gap, JudgeTalk, Utterance, Watch
 
+PROGRESS_SECONDS = 5
+STALL_SECONDS = 300  # Longer than an engine takes to hang twice.
 MAX_FILE_BYTES = 50_000_000
 Put = Callable[[Any], None]
 
@@ -40,15 +45,16 @@ class Judging:
         self._room = room
         self._settings = settings
         self._notes = room.notes() if room.name else ""
+        self._judge = Judge(room)
         self._perception = perception
         self._told = {""}
 
     async def add(self, said: Said, talk: Talk) -> Said:
         if said.speaker != ASSISTANT:
-            said, problem = await audio_input.judged(
-                self._perception, talk, said, self._settings, self._notes
-            )
-            self.warn(problem)
+            judge = self._judge
+            said = await judge.judged(self._perception, talk, said, self._settings, self._notes)
+            self.warn(judge.endpoint_problem)
+            self.warn(judge.model_problem)
         talk.lines.append(said)
         return said
 
@@ -76,32 +82,79 @@ def _steps(job: Callable[[Put], Coroutine[Any, Any, None]]) -> Generator[Any, No
         task.result()
 
 
+class Progress:
+    """How much of a recording has been taken in."""
+
+    def __init__(self, length: float, deadline: asyncio.Timeout) -> None:
+        self._length = length
+        self._deadline = deadline
+        self._seconds = 0.0
+
+    def advance(self, seconds: float = 0) -> None:
+        self._seconds += seconds
+        self._deadline.reschedule(asyncio.get_running_loop().time() + STALL_SECONDS)
+
+    async def show(self, tell: Callable[[str], None]) -> None:
+        while True:
+            if self._length:
+                tell(f"Listening at {min(self._seconds, self._length):.0f} of {self._length:.0f} s")
+            else:
+                tell(f"Listening at {self._seconds:.0f} s")
+            await asyncio.sleep(PROGRESS_SECONDS)
+
+
 async def replay(room: Room, variables: dict[str, str], path: Path, put: Put) -> None:
     settings = await asyncio.to_thread(room.settings)
     async with (
         located(variables) as address,
-        audio_input.opened(room, address, settings, audio.RATE, live=False) as stream,
+        # On the stream's own connection, a line to judge would wait behind the sound.
+        connected(address) as for_judging,
+        audio_input.opened(room, address, settings, room.notes(), audio.RATE, live=False) as stream,
     ):
-        judging = Judging(room, settings, stream.perception)
-        sending = asyncio.create_task(_send(path, stream))
+        judging = Judging(room, settings, for_judging)
         try:
-            await _follow(stream, judging, put)
-            await sending
-        finally:
-            sending.cancel()
+            async with asyncio.timeout(STALL_SECONDS) as deadline:
+                progress = Progress(audio.length(path), deadline)
+                with _running(progress.show(room.host.progress)):
+                    await _hear(path, stream, judging, progress, put)
+        except TimeoutError:
+            text = f"Nothing was heard back for {STALL_SECONDS} s. Try when the machine is idle."
+            raise Fault("replay_failed", text) from None
 
 
-async def _send(path: Path, stream: AudioInput) -> None:
+async def _hear(
+    path: Path, stream: AudioInput, judging: Judging, progress: Progress, put: Put
+) -> None:
+    with _running(_send(path, stream, progress)) as sending:
+        await _follow(stream, judging, progress, put)
+        await sending
+
+
+@contextmanager
+def _running(work: Coroutine[Any, Any, None]) -> Iterator[asyncio.Task[None]]:
+    task = asyncio.create_task(work)
+    task.add_done_callback(ignore_outcome)
+    try:
+        yield task
+    finally:
+        task.cancel()
+
+
+async def _send(path: Path, stream: AudioInput, progress: Progress) -> None:
+    """A block at a time, or the connection's pings would wait behind minutes of sound."""
     try:
         for block in audio.read(path):
             await stream.perception.send(block)
+            await stream.taken()
+            progress.advance(audio.seconds(block))
     finally:
         await stream.finish()
 
 
-async def _follow(stream: AudioInput, judging: Judging, put: Put) -> None:
+async def _follow(stream: AudioInput, judging: Judging, progress: Progress, put: Put) -> None:
     talk = Talk()
     async for report in stream.events():
+        progress.advance()
         match report:
             case Gap():
                 raise Fault(report.code, f"Stopped at {report.start:.0f} s. {report.cause}")

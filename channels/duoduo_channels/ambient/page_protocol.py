@@ -1,6 +1,7 @@
 """The text frames between a room's page (`page/room.js`) and the channel."""
 
 import json
+import secrets
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated
@@ -17,6 +18,7 @@ MAX_TYPED_CHARS = 20_000
 class Take(Struct, tag="take"):
     rate: Annotated[int, Meta(gt=0, lt=2**31)]
     force: bool
+    device: str = ""  # A page keeps it while it reconnects.
 
 
 class Release(Struct, tag="release"):
@@ -36,7 +38,22 @@ class Progress(Struct, tag="progress"):
     share: float
 
 
-FromPage = Take | Release | Typed | Interrupt | Progress
+class Teach(Struct, tag="teach"):
+    on: bool
+
+
+class Claim(Struct, tag="claim"):
+    """That line was meant for the assistant."""
+
+    id: str
+
+
+class NameBadge(Struct, tag="name"):
+    badge: Annotated[str, Meta(pattern=r"\AV[0-9]{1,9}\Z")]
+    name: str
+
+
+FromPage = Take | Release | Typed | Interrupt | Progress | Teach | Claim | NameBadge
 
 
 class ShownSpeech(Struct, tag="line"):
@@ -45,14 +62,26 @@ class ShownSpeech(Struct, tag="line"):
     start: float
     end: float
     addressed: bool
+    nearly: bool
+    id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
 
     @staticmethod
     def of(said: Said) -> "ShownSpeech":
-        return ShownSpeech(said.speaker, said.text, said.start, said.end, said.addressed)
+        return ShownSpeech(
+            said.speaker, said.text, said.start, said.end, said.addressed, said.nearly
+        )
+
+
+class Claimed(Struct, tag="claimed"):
+    id: str
 
 
 class Note(Struct, tag="note"):
     text: str
+
+    @staticmethod
+    def interrupted(heard: str) -> "Note":
+        return Note(f"Interrupted after “{heard}”" if heard else "The reply was not heard.")
 
 
 class Welcome(Struct, tag="room"):
@@ -70,6 +99,12 @@ class HeldBy(StrEnum):
 class State(Struct, tag="state"):
     holder: HeldBy
     problems: list[str]
+    names: dict[str, str] = {}  # By badge.
+    lesson: int = 0  # How often the name is still to be said.
+
+
+class Lost(Struct, tag="lost"):
+    """Another device has taken the microphone, so this page must let go of its own."""
 
 
 class Thinking(Struct, tag="thinking"):
@@ -93,7 +128,9 @@ class Hush(Struct, tag="hush"):
     pass
 
 
-ToPage = ShownSpeech | Note | Welcome | State | Thinking | Play | Hold | Resume | Hush
+ToPage = (
+    ShownSpeech | Claimed | Note | Welcome | State | Lost | Thinking | Play | Hold | Resume | Hush
+)
 
 
 def read(text: str) -> FromPage:

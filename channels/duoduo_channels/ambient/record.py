@@ -2,19 +2,20 @@
 
 import asyncio
 import uuid
-from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from duoduo.events import Event, Message
+from duoduo.events import Event, Failed, Message, Notice, Reply
 from duoduo.refusal import Failure, Refusal
-from duoduo_channels.ambient.room import Room, Settings
+from duoduo_channels.ambient.judging import main_model
+from duoduo_channels.ambient.page_protocol import Note
+from duoduo_channels.ambient.room import Room, Sending, Settings
 from duoduo_channels.ambient.talk import Said, Talk, context
-from duoduo_channels.link import Link
+from duoduo_channels.link import Link, known
 from duoduo_perception.judge.scene import ASSISTANT
 
-REMEMBERED = 300
+READ_BACK = 1500  # Events, of which an exchange takes about seven.
 FULL_DISK_SECONDS = 2
 
 
@@ -22,15 +23,14 @@ class Record:
     def __init__(self, room: Room, link: Link) -> None:
         self._room = room
         self._link = link
-        # The ids of the newest lines, from which a restart reads the talk back.
-        self._stored: deque[str] = deque(maxlen=REMEMBERED + 1)
         self.talk = Talk()
+        self.restored: set[str] = set()  # Replies that were read back, and may be in the outbox.
 
     async def speech(self, said: Said, settings: Settings, notes: str) -> None:
         if said.addressed:
             await self._request(said, settings, notes)
         else:
-            await self._keep(said, passive=True, local_only=not settings.share_overheard)
+            await self._keep(said, passive=True, **_marks(settings.send_overheard))
 
     async def spoken(self, heard: str, whole: bool) -> None:
         if heard:
@@ -46,55 +46,64 @@ class Record:
         await self._remark(text, gap={"start": round(start, 2), "end": round(end, 2)})
         return text
 
-    async def restore(self) -> None:
-        # The spine has it all; only the next answer's background is at stake.
-        with suppress(Failure, TimeoutError):
-            match self._room.load("talk"):
-                case {"after": str(after), "last": str(last)}:
-                    await asyncio.wait_for(self._read_back(after, last), 5)
+    async def restore(self) -> list[Said | Note]:
+        """Read the recent talk back from the spine. Gives it as a page shows it."""
+        try:
+            stored = await self._link.call(
+                "channel history", kind="ambient", session=self._room.session, last=READ_BACK
+            )
+        except Refusal:  # An archived session has none.
+            return []
+        events = [event.typed for event in map(known, stored) if event]
+        lines = [line for event in events for line in self._restore(event)]
+        self.talk.lines.extend(line for line in lines if isinstance(line, Said))
+        return lines
 
-    async def _read_back(self, after: str, last: str) -> None:
-        async with self._link.events(session=self._room.session, after=after) as events:
-            async for event in events:
-                self._restore(event.typed)
-                if event.typed.id == last:
-                    return
-
-    def _restore(self, event: Event) -> None:
-        message = event.body
-        if not isinstance(message, Message) or not message.sender:
-            return
-        self._stored.append(event.id)
-        if event.origin == "guest":
-            self.talk.lines.append(_said(message, event.ts))
-        heard = message.meta.get("heard")
-        if heard is not None or not message.passive:
-            self.talk.cut_short = heard
+    def _restore(self, event: Event) -> Iterator[Said | Note]:
+        moment = datetime.fromisoformat(event.ts).timestamp()
+        body = event.body
+        match body:
+            case Message(meta={"heard": str(heard)}):
+                self.talk.cut_short = heard
+                yield Note.interrupted(heard)
+            case Message(meta={"gap": _}):
+                yield Note(body.text)
+            case Message() if event.origin == "guest":
+                if not body.passive:
+                    self.talk.cut_short = None
+                nearly = "nearly" in body.meta
+                yield Said(body.sender, body.text, moment, moment, not body.passive, nearly)
+            case Reply() | Notice() | Failed() if body.text:
+                self.restored.add(event.id)
+                yield Said(ASSISTANT, body.text, moment, moment)
 
     async def _request(self, said: Said, settings: Settings, notes: str) -> None:
         overheard = self.talk.overheard(said.start, settings)
-        quoted = context(notes, overheard, self.talk.cut_short)
+        withheld = bool(overheard) and not await self._may_send(settings)
+        quoted = context(notes, overheard, self.talk.cut_short, withheld=withheld)
         self.talk.cut_short = None
-        # On a request, the mark covers the talk that it quotes.
-        private = bool(overheard) and not settings.share_overheard
-        await self._keep(said, quoted=quoted, local_only=private)
+        # On a request, the marks cover the talk that it quotes.
+        holds_talk = bool(overheard) and not withheld
+        marks = _marks(settings.send_overheard) if holds_talk else {}
+        await self._keep(said, quoted=quoted, **marks)
+
+    async def _may_send(self, settings: Settings) -> bool:
+        """The daemon would keep the talk from a hosted model too, but the notes along with it."""
+        if settings.send_overheard != Sending.NEVER:
+            return True
+        return (await main_model(self._room)).local
 
     async def _keep(self, said: Said, **fields: object) -> None:
         self.talk.lines.append(said)
         meta = {"seconds": round(said.end - said.start, 2)}
-        await self._store(said.text, origin="guest", sender=said.speaker, meta=meta, **fields)
+        if said.nearly:
+            meta["nearly"] = True
+        await self._send(said.text, origin="guest", sender=said.speaker, meta=meta, **fields)
 
     async def _remark(self, text: str, **meta: Any) -> None:
-        await self._store(
+        await self._send(
             text, origin="task", sender="room", passive=True, local_only=True, meta=meta
         )
-
-    async def _store(self, text: str, **fields: object) -> None:
-        stored = await self._send(text, **fields)
-        self._stored.append(stored)
-        span = {"after": self._stored[0], "last": stored}
-        with suppress(OSError):
-            await asyncio.to_thread(self._room.save, "talk", span)
 
     async def _send(self, text: str, **fields: Any) -> str:
         name = uuid.uuid4().hex
@@ -108,6 +117,8 @@ class Record:
                 await asyncio.sleep(FULL_DISK_SECONDS)
 
 
-def _said(message: Message, ts: str) -> Said:
-    moment = datetime.fromisoformat(ts).timestamp()
-    return Said(message.sender, message.text, moment, moment, addressed=not message.passive)
+def _marks(sending: Sending) -> dict[str, bool]:
+    return {
+        "local_only": sending != Sending.ALWAYS,
+        "for_answers": sending == Sending.WITH_REQUESTS,
+    }

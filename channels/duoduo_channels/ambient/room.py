@@ -5,9 +5,12 @@ import hmac
 import json
 import re
 import secrets
+import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,6 +24,14 @@ _COMMENT = re.compile(r"(?s)<!--.*?(?:-->|$)")
 _LANGUAGE_NAMES = {"english": "en", "chinese": "zh", "中文": "zh"}
 
 
+class Sending(StrEnum):
+    """When overheard talk may leave the owner's machine and network."""
+
+    NEVER = "never"
+    WITH_REQUESTS = "with_requests"  # To the model that answers.
+    ALWAYS = "always"  # To a hosted distiller and to Tether as well.
+
+
 @dataclass(frozen=True)
 class Settings:
     name: str
@@ -30,7 +41,8 @@ class Settings:
     recent_minutes: float
     recent_chars: int
     judge_seconds: float
-    share_overheard: bool
+    ask_model: bool
+    send_overheard: Sending
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,10 @@ class Room:
             recent_minutes=given["ambient.recent_minutes"],
             recent_chars=given["ambient.recent_chars"],
             judge_seconds=given["ambient.judge_seconds"],
-            share_overheard=given["ambient.share_overheard"],
+            ask_model=given["ambient.ask_model"],
+            send_overheard=_sending(
+                given["ambient.send_overheard"], given["ambient.share_overheard"]
+            ),
         )
 
     def notes(self) -> str:
@@ -89,7 +104,17 @@ class Room:
         """Each room has its own, so that the tablet in one cannot listen to another."""
         path = self.host.folder / "secret"
         atomic.create(path, secrets.token_hex(32))
-        return hmac.new(path.read_bytes(), self.name.encode(), "sha256").hexdigest()[:32]
+        salt = _text_of(self._salt_file)
+        return hmac.new(path.read_bytes(), (self.name + salt).encode(), "sha256").hexdigest()[:32]
+
+    def remove(self) -> Path:
+        """Gives the place where its files now are. A new room of its name gets a new address."""
+        kept = self.host.folder / "removed" / f"{self.folder.name}-{time.time_ns()}"
+        kept.parent.mkdir(exist_ok=True)
+        atomic.write(self._salt_file, secrets.token_hex(8))
+        shutil.move(self.folder, kept)
+        self._state("voices").unlink(missing_ok=True)
+        return kept
 
     def url(self) -> str:
         return f"http://127.0.0.1:{port(self.host)}/{quote(self.name)}?token={self.token()}"
@@ -106,7 +131,8 @@ class Room:
         raise Refusal("unreadable_file", f"{path} is damaged or from a newer version. {advice}")
 
     def save(self, what: str, state: Mapping[str, object]) -> None:
-        atomic.write(self._state(what), json.dumps({"v": 1, **state}))
+        if self.folder.exists():  # A microphone outlasts a removed room by a moment.
+            atomic.write(self._state(what), json.dumps({"v": 1, **state}))
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -125,6 +151,10 @@ class Room:
             text = f"ambient.pause_ms must be 200 to 5000. Fix it for the room {self.name}."
             raise Refusal("bad_value", text)
         return milliseconds
+
+    @property
+    def _salt_file(self) -> Path:
+        return self.host.folder / f"{self.folder.name}.salt"
 
     def _state(self, what: str) -> Path:
         return self.host.folder / f"{self.folder.name}.{what}.json"
@@ -145,6 +175,12 @@ def port(host: Host) -> int:
     if not 0 < number < 65536:
         raise Refusal("bad_environment", "ALADUO_AMBIENT_PORT must be from 1 to 65535.")
     return number
+
+
+def _sending(chosen: str | None, shared: bool | None) -> Sending:
+    if chosen:
+        return Sending(chosen)
+    return Sending.ALWAYS if shared else Sending.NEVER
 
 
 def _default_voice(code: str) -> str:

@@ -19,13 +19,17 @@ from duoduo_channels.ambient.audio_input import refusing
 from duoduo_channels.ambient.commands import variables, voices
 from duoduo_channels.ambient.live import LiveRoom
 from duoduo_channels.ambient.page_protocol import (
+    Claim,
     FromPage,
     HeldBy,
     Interrupt,
+    NameBadge,
+    Note,
     Progress,
     Release,
     State,
     Take,
+    Teach,
     Typed,
 )
 from duoduo_channels.ambient.room import Room, port
@@ -36,6 +40,7 @@ from duoduo_perception.fault import Fault
 from duoduo_perception.protocol import EngineHealth, Watch
 
 RECONNECT_SECONDS = 3
+ADDRESS_SECONDS = 3  # How often an open page's address is checked again.
 MAX_MESSAGE_BYTES = 200_000
 _ASSETS = {
     "/page/room.js": "text/javascript",
@@ -103,11 +108,20 @@ class Rooms:
         except Refusal as refusal:
             page_protocol.tell([page], State(HeldBy.NOBODY, [str(refusal)]))
             return
+        await live.refresh()
         live.join(page)
+        checking = asyncio.create_task(self._close_once_withdrawn(page, room))
         try:
             await _follow(live, page)
         finally:
+            checking.cancel()
             await live.leave(page)
+
+    async def _close_once_withdrawn(self, page: ServerConnection, room: Room) -> None:
+        token = room.token()
+        while room.folder.exists() and room.token() == token:  # noqa: ASYNC110 - Files tell nobody.
+            await asyncio.sleep(ADDRESS_SECONDS)
+        await page.close(1008, "withdrawn")
 
     def watch(self, event: Event) -> None:
         live = self._live.get(event.typed.session_key)
@@ -179,7 +193,10 @@ async def _follow(live: LiveRoom, page: ServerConnection) -> None:
             except (ValueError, RecursionError):
                 await page.close(1008, "bad_message")
                 return
-            await _obey(live, page, request)
+            try:
+                await _obey(live, page, request)
+            except Refusal as refusal:
+                page_protocol.tell([page], Note(refusal.message))
 
 
 async def _obey(live: LiveRoom, page: ServerConnection, request: FromPage | bytes) -> None:
@@ -188,11 +205,17 @@ async def _obey(live: LiveRoom, page: ServerConnection, request: FromPage | byte
         case bytes() if microphone:
             microphone.feed(request)
         case Take():
-            await live.take(page, request.rate, force=request.force)
+            await live.take(page, request)
         case Release():
             await live.release(page)
         case Typed():
             await live.typed(request.text.strip())
+        case Claim():
+            await live.claim(request.id)
+        case NameBadge():
+            await live.name_badge(request.badge, request.name)
+        case Teach():
+            live.teach(request.on)
         case Interrupt():
             await live.interrupt()
         case Progress() if microphone and microphone.playback:

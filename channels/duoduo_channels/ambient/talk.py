@@ -17,6 +17,7 @@ class Said:
     start: float
     end: float
     addressed: bool = False
+    nearly: bool = False  # The judge was in doubt, and said no.
 
     @staticmethod
     def now(speaker: str, text: str, *, addressed: bool = False) -> "Said":
@@ -31,7 +32,10 @@ class Talk:
 
     def scene(self, said: Said) -> list[Remark]:
         lines = [*list(self.lines)[-MAX_REMARKS:], said]
-        return [Remark(each.speaker, each.text, max(0, said.start - each.end)) for each in lines]
+        return [
+            Remark(each.speaker, each.text, max(0, said.start - each.end), each.addressed)
+            for each in lines
+        ]
 
     def overheard(self, now: float, settings: Settings) -> list[Said]:
         """The lines since the last request. Earlier ones went with that one to the model."""
@@ -49,11 +53,13 @@ class Talk:
         return found[::-1]
 
 
-def context(notes: str, overheard: list[Said], cut_short: str | None) -> str:
+def context(notes: str, overheard: list[Said], cut_short: str | None, *, withheld: bool) -> str:
     parts = []
     if notes:
         parts.append(prompt("notes", text=notes))
-    if overheard:
+    if withheld:
+        parts.append(prompt("withheld"))
+    elif overheard:
         talk = "\n".join(f"{said.speaker}: {said.text}" for said in overheard)
         parts.append(prompt("talk", text=talk))
     if cut_short is not None:

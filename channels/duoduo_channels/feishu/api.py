@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import httpx2
@@ -21,6 +21,7 @@ _DOMAINS = {"feishu": "https://open.feishu.cn", "lark": "https://open.larksuite.
 _RATE_LIMITS = (99991400, 230020)
 _STALE_TOKEN = (99991661, 99991663, 99991664, 99991665, 99991666, 99991668)
 _TOO_LARGE = 234037
+_TOPIC_GONE = (230011, 230019, 230071, 231003)
 UNREACHABLE = (httpx2.HTTPError, ConnectionError, Later)  # Faults that pass.
 
 
@@ -30,6 +31,11 @@ class Rejected(Exception):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(f"Feishu answered {code}: {message[:300]}")
         self.code = code
+
+
+class Destination(NamedTuple):
+    receiver: str  # A chat or a person.
+    topic: str = ""  # The first message of a topic in that chat.
 
 
 class Api:
@@ -60,21 +66,29 @@ class Api:
         info = await self.call("GET", "/bot/v3/info", shapes.BotInfo)
         return info.bot.open_id
 
-    async def send(self, receiver: str, type: str, content: dict[str, Any], name: str) -> str:
-        """Send to a chat or a person. For an hour, Feishu drops a repeat under the same name."""
-        query = {"receive_id_type": "open_id" if receiver.startswith("ou_") else "chat_id"}
-        message = {
-            "receive_id": receiver,
-            "msg_type": type,
-            "content": dumps(content),
-            "uuid": digest(name, receiver),
-        }
+    async def send(self, to: Destination, type: str, content: dict[str, Any], name: str) -> str:
+        """For an hour, Feishu drops a repeat under the same name."""
+        message = {"msg_type": type, "content": dumps(content), "uuid": digest(name, to.receiver)}
+        if to.topic:
+            try:
+                return await self._reply(to.topic, message)
+            except Rejected as error:
+                if error.code not in _TOPIC_GONE:
+                    raise
+        query = {"receive_id_type": "open_id" if to.receiver.startswith("ou_") else "chat_id"}
+        message["receive_id"] = to.receiver
         sent = await self.call("POST", "/im/v1/messages", shapes.Sent, params=query, json=message)
+        return sent.message_id
+
+    async def _reply(self, topic: str, message: dict[str, str]) -> str:
+        body = {**message, "reply_in_thread": True}
+        sent = await self.call("POST", f"{_path_of(topic)}/reply", shapes.Sent, json=body)
         return sent.message_id
 
     async def fetch(self, message: str) -> list[shapes.FetchedMessage]:
         """One message, or those in a forwarded bundle."""
-        fetched = await self.call("GET", _path_of(message), shapes.Fetched)
+        query = {"card_msg_content_type": "user_card_content"}  # A card as it was written.
+        fetched = await self.call("GET", _path_of(message), shapes.Fetched, params=query)
         return fetched.items
 
     async def download(self, message: str, type: str, key: str, name: str) -> bytes:

@@ -16,6 +16,15 @@ from duoduo_channels.feishu.people import NO_OWNER, People
 
 T = TypeVar("T")
 _SCOPE = "The app needs the scope application:application:self_manage for this."
+# Each scope that is needed, with those that serve in its place.
+_SCOPES = {
+    "im:message": ("im:message:readonly",),
+    "im:message:send_as_bot": ("im:message",),
+    "im:message.p2p_msg:readonly": ("im:message.p2p_msg",),
+    "im:message.group_at_msg:readonly": ("im:message.group_at_msg", "im:message.group_msg"),
+    "im:message.group_msg": (),
+    "im:resource": ("im:resource:upload",),
+}
 _NOT_SAID = Check(None, "Feishu's answer does not say.")
 
 
@@ -41,11 +50,16 @@ class Subscription(Struct):
     event_type: str
 
 
+class Grant(Struct):
+    scope: str
+
+
 class Version(Struct):
     version: str | None = None
     status: int | None = None
     publish_time: str | int | None = None
     event_infos: list[Subscription] | None = None
+    scopes: list[Grant] | None = None
 
     @property
     def released_at(self) -> int:
@@ -147,6 +161,17 @@ async def _release(api: Api) -> Check:
     return Check(True, f"version {latest.version} receives messages.")
 
 
+async def _scopes(api: Api) -> Check:
+    latest = await _latest_release(api)
+    if latest is None or latest.scopes is None:
+        return _NOT_SAID
+    granted = {grant.scope for grant in latest.scopes}
+    lacking = [name for name, others in _SCOPES.items() if granted.isdisjoint([name, *others])]
+    if lacking:
+        return Check(False, f"grant {', '.join(lacking)}, and release again.")
+    return Check(True, "messages, quotations in groups and files are allowed.")
+
+
 async def _encryption(api: Api) -> Check:
     app = await _app(api)
     if app.callback_info.callback_type == "websocket":
@@ -172,6 +197,7 @@ _SETTINGS = {
     "Bot": _bot,
     "Callback subscription": _callback,
     "Release": _release,
+    "Scopes": _scopes,
     "Encryption": _encryption,
     "Other connections": _rivals,
 }

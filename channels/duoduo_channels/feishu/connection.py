@@ -82,7 +82,7 @@ async def _serve(host: Host) -> None:
     outbox = Outbox(
         link,
         lambda event: sender.parts(event.typed),
-        lambda event: sender.process.watch(event.typed),
+        lambda event: sender.watch(event.typed),
     )
 
     async def listen() -> None:

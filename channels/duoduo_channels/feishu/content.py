@@ -2,11 +2,15 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct, convert
 
+from duoduo_channels import chat
 from duoduo_channels.feishu.shapes import Mention
+
+_CARD_TEXTS = ("markdown", "lark_md", "plain_text")
 
 
 class Resource(NamedTuple):
@@ -38,6 +42,7 @@ class _Node(Struct):
 
     tag: str
     text: str | None = None
+    style: list[str] | None = None
     href: str | None = None
     user_id: str | None = None
     language: str | None = None
@@ -45,6 +50,11 @@ class _Node(Struct):
     image_key: str | None = None
     file_key: str | None = None
     file_name: str | None = None
+
+
+class _Column(Struct):
+    name: str
+    display_name: str | None = None
 
 
 class _Attached(Struct):
@@ -77,10 +87,42 @@ def _decoded(type: str, body: object) -> Content:
         case "file" | "media":
             file = convert(body, _File)
             return Content("", [_file(file.file_key, file.file_name)])
+        case "audio":
+            return Content("", [_file(convert(body, _File).file_key, chat.VOICE_NOTE)])
+        case "interactive":
+            return Content("\n".join(filter(None, _card_texts(body))), [])
         case "post":
             post = _post(body)
             return Content(_text_of(post), _resources_of(post))
     raise ValueError(f"a message of the type {type} cannot be read")
+
+
+def _card_texts(node: object) -> Iterator[str]:
+    """The words of a card of either version, or of the digest of it that an event carries."""
+    match node:
+        case {"tag": tag, "content": str(text)} if tag in _CARD_TEXTS:
+            yield text
+        case {"tag": "text" | "a", "text": str()}:
+            yield _markdown(convert(node, _Node))
+        case {"tag": "table", "columns": list(columns), "rows": list(rows)}:
+            yield from _table(columns, rows)
+        case {"title": str(title), **rest}:
+            yield title
+            yield from _card_texts(rest)
+        case {"header": header, **rest}:
+            yield from _card_texts([header, rest])
+        case dict():
+            yield from _card_texts(list(node.values()))
+        case list():
+            for child in node:
+                yield from _card_texts(child)
+
+
+def _table(columns: object, rows: object) -> Iterator[str]:
+    heads = convert(columns, list[_Column])
+    yield " | ".join(head.display_name or head.name for head in heads)
+    for row in convert(rows, list[dict[str, object]]):
+        yield " | ".join(str(row.get(head.name, "")) for head in heads)
 
 
 def _with_names(text: str, mentions: list[Mention], bot: str) -> str:
@@ -137,6 +179,8 @@ def _resources_of(post: _Post) -> list[Resource]:
 
 def _markdown(node: _Node) -> str:
     text = node.text or ""
+    if "lineThrough" in (node.style or ()):
+        text = f"~~{text}~~"
     match node.tag:
         case "a":
             return f"[{text}]({node.href})"

@@ -26,8 +26,9 @@ from duoduo.events import (
 from duoduo.refusal import Refusal
 from duoduo_base import atomic
 from duoduo_channels.feishu import cards
-from duoduo_channels.feishu.api import UNREACHABLE, Api, Rejected, dumps
+from duoduo_channels.feishu.api import UNREACHABLE, Api, Destination, Rejected, dumps
 from duoduo_channels.feishu.shapes import MadeCard
+from duoduo_channels.feishu.topics import Topics
 
 log = logging.getLogger(__name__)
 PACE_SECONDS = 0.25  # A card takes ten changes a second.
@@ -51,6 +52,7 @@ class CardState(msgspec.Struct, omit_defaults=True):
     began: float
     card: str = ""
     closed: bool = False
+    topic: str = ""
 
 
 class ProcessCard:
@@ -64,6 +66,7 @@ class ProcessCard:
         self._changed = asyncio.Event()
         self._usable = True
         self.session = state.session
+        self.topic = state.topic
         self.finished = False
         self.task = asyncio.create_task(self._run())
 
@@ -109,7 +112,7 @@ class ProcessCard:
         element = {**self._trace(), "element_id": "trace"}
         card = cards.card(element, summary=self._status, streaming=True)
         made = await self._api.call("POST", "/cardkit/v1/cards", MadeCard, json=_wrapped(card))
-        place = self.session.partition(":")[2]
+        place = Destination(self.session.partition(":")[2], self.topic)
         content = {"type": "card", "data": {"card_id": made.card_id}}
         await self._api.send(place, "interactive", content, made.card_id)
         self._state.card = made.card_id
@@ -183,7 +186,8 @@ def _recent_state(path: Path) -> CardState | None:
 class ProcessCards:
     """Each card goes by the id of the message that began its turn."""
 
-    def __init__(self, api: Api, host: Host) -> None:
+    def __init__(self, api: Api, host: Host, topics: Topics) -> None:
+        self._topics = topics
         self._api = api
         self._host = host
         self._folder = host.folder / "cards.v1"
@@ -260,7 +264,7 @@ class ProcessCards:
     def _begin(self, session: str, message: str) -> None:
         mode = self._mode(session)
         if mode != Mode.OFF:
-            state = CardState(session, mode, time.time())
+            state = CardState(session, mode, time.time(), topic=self._topics.current(session))
             self._cards[message] = ProcessCard(self._api, self._folder / f"{message}.json", state)
 
     def _mode(self, session: str) -> Mode:

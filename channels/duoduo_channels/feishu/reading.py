@@ -13,6 +13,8 @@ from duoduo_channels.link import File
 
 MAX_FILES = 20
 _PASSING = (*UNREACHABLE, ValidationError)
+_LACKS_SCOPE = 230027
+_GROUP_SCOPE = "In a group, the app needs the scope im:message.group_msg for that."
 # Feishu gives an image no name.
 _SIGNATURES = {b"\x89PNG": ".png", b"GIF8": ".gif", b"RIFF": ".webp"}
 
@@ -51,7 +53,8 @@ class Enclosures:
         try:
             return await chat.patiently(fetch, "the quoted message", _PASSING)
         except Rejected as error:
-            self.missed.append(f"I could not read the quoted message. {error}")
+            advice = f" {_GROUP_SCOPE}" if error.code == _LACKS_SCOPE else ""
+            self.missed.append(f"I could not read the quoted message.{advice} {error}")
         except Refusal as refusal:
             self.missed.append(refusal.message)
         return []

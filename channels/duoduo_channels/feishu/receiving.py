@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
+from duoduo.events import Answer
 from duoduo.refusal import Refusal
 from duoduo_channels import chat
 from duoduo_channels.feishu import cards, content
-from duoduo_channels.feishu.api import Api, Rejected, digest
+from duoduo_channels.feishu.api import Api, Destination, Rejected, digest
 from duoduo_channels.feishu.people import People
 from duoduo_channels.feishu.reading import Enclosures
 from duoduo_channels.feishu.sending import Sender
@@ -20,6 +21,7 @@ from duoduo_channels.link import Link
 
 log = logging.getLogger(__name__)
 ClickAnswer = dict[str, Any]  # In Feishu's format.
+ANSWER_SECONDS = 2  # Of the three that Feishu waits for the answer to a click.
 _SETUP = re.compile(r"(?is)/setup(?:\s+(.*))?")
 _SETUP_LOCKED = (
     "This chat always works in the default workspace, so that you have a way back in. "
@@ -82,12 +84,28 @@ class Receiver:
         raise Refusal("unknown_button", "This button is not one of mine.")
 
     async def _decide(self, value: ButtonValue) -> ClickAnswer:
+        session = f"feishu:{value.chat}"
         command = chat.decision(value.choice, value.approval)
-        await self._link.send(f"feishu:{value.chat}", command, id=f"click {command}")
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                sending = self._link.send(session, command, id=f"click {command}")
+                answer = await self._answer_to(session, await asyncio.shield(sending))
+        except TimeoutError:
+            return _click_answer("", "The outcome follows in the chat.")
         question = self._sender.shown.get(value.approval, "")
-        return _click_answer(question, f"You chose: {chat.CHOICES[value.choice]}")
+        if answer.text.startswith(("Allowed.", "Denied.")):
+            return _click_answer(question, f"You chose: {chat.CHOICES[value.choice]}")
+        return _click_answer(question, f"This click changed nothing. {answer.text}")
+
+    async def _answer_to(self, session: str, message: str) -> Answer:
+        async with self._link.events(session=session, after=message) as events:
+            while True:
+                body = (await anext(events)).typed.body
+                if isinstance(body, Answer) and message in body.in_reply_to:
+                    return body
 
     async def _pass_on(self, arrival: Arrival) -> None:
+        self._sender.topics.enter(arrival.session, arrival.topic)
         async with chat.answered(self._link, arrival.session, arrival.message.message_id):
             if arrival.is_direct:
                 await asyncio.to_thread(self._people.meet, arrival.person, arrival.place)
@@ -106,8 +124,15 @@ class Receiver:
             return "This group is not connected yet. Mention me with /setup."
         if said is None and message.message_type != "merge_forward":
             return chat.unsupported(message.message_type)
-        enclosures = await self._enclosures(arrival, said)
-        await self._admit(arrival, said.text if said else "", enclosures)
+        enclosures = Enclosures(self._api, self._bot)
+        text = ""
+        if said is None or message.message_type == "interactive":
+            # A bundle or a card can only be a forward, and is fetched like a quotation.
+            await enclosures.add_quote(message.message_id)
+        else:
+            text = await self._own_words(arrival, said, enclosures)
+            await self._add_parent(arrival, enclosures)
+        await self._admit(arrival, text, enclosures)
         return ""
 
     async def _setup(self, arrival: Arrival, search: str) -> str:
@@ -128,20 +153,25 @@ class Receiver:
         people = self._people
         card = await asyncio.to_thread(people.setup_card, arrival.place, arrival.person, search)
         # The card names the owner's projects, so nobody else is sent it.
-        await self._api.send(people.owner, "interactive", card, _name_of(arrival))
+        await self._api.send(Destination(people.owner), "interactive", card, _name_of(arrival))
 
-    async def _enclosures(self, arrival: Arrival, said: content.Content | None) -> Enclosures:
-        message = arrival.message
-        enclosures = Enclosures(self._api, self._bot)
-        if said is None:  # A forwarded bundle is fetched like a quotation.
-            await enclosures.add_quote(message.message_id)
-            return enclosures
-        await enclosures.add_files(message.message_id, said.resources)
-        if message.parent_id in self._sender.shown:  # Feishu does not give a card's text back.
-            enclosures.quoted = self._sender.shown[message.parent_id]
-        elif message.parent_id:
-            await enclosures.add_quote(message.parent_id)
-        return enclosures
+    async def _own_words(
+        self, arrival: Arrival, said: content.Content, enclosures: Enclosures
+    ) -> str:
+        """A voice note's words take the place of its file."""
+        await enclosures.add_files(arrival.message.message_id, said.resources)
+        if arrival.message.message_type != "audio" or not enclosures.files:
+            return said.text
+        words = await chat.spoken_words(self._link, enclosures.files.pop())
+        await chat.show_heard(self._link, arrival.session, words, _name_of(arrival))
+        return words
+
+    async def _add_parent(self, arrival: Arrival, enclosures: Enclosures) -> None:
+        parent = arrival.message.parent_id
+        if parent in self._sender.shown:  # One of our own needs no scope and no request.
+            enclosures.quoted = self._sender.shown[parent]
+        elif parent:
+            await enclosures.add_quote(parent)
 
     async def _admit(self, arrival: Arrival, text: str, enclosures: Enclosures) -> None:
         if enclosures.missed:
@@ -154,7 +184,10 @@ class Receiver:
 
     async def _store(self, arrival: Arrival, text: str, enclosures: Enclosures) -> None:
         is_owner = self._people.is_owner(arrival.person)
-        await self._link.admit(
+        meta = {"feishu_message": arrival.message.message_id}
+        if arrival.topic:
+            meta["feishu_topic"] = arrival.topic
+        event = await self._link.admit(
             arrival.session,
             text,
             id=_name_of(arrival),
@@ -163,11 +196,13 @@ class Receiver:
             sender="" if is_owner else arrival.person,
             shared=not (is_owner and arrival.is_direct),
             # A single forward arrives exactly like typed text. A reply or a mention cannot be one.
-            unsure=arrival.is_direct and not arrival.message.parent_id,
+            unsure=arrival.is_direct and not arrival.is_reply,
             quoted=enclosures.quoted,
             files=enclosures.files,
-            meta={"feishu_message": arrival.message.message_id},
+            meta=meta,
         )
+        if event:
+            self._sender.topics.enter(arrival.session, arrival.topic, event)
 
 
 def _name_of(arrival: Arrival) -> str:

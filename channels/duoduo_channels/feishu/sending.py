@@ -7,10 +7,11 @@ from duoduo.events import Answer, Attachment, Event
 from duoduo.refusal import Refusal
 from duoduo_channels import chat
 from duoduo_channels.feishu import cards
-from duoduo_channels.feishu.api import Api, Rejected
+from duoduo_channels.feishu.api import Api, Destination, Rejected
 from duoduo_channels.feishu.people import People
 from duoduo_channels.feishu.process import ProcessCard, ProcessCards
 from duoduo_channels.feishu.shapes import Uploaded
+from duoduo_channels.feishu.topics import Topics
 from duoduo_channels.link import File, Link
 from duoduo_channels.outbox import Part
 
@@ -26,32 +27,44 @@ class Sender:
         self._api = api
         self._link = link
         self._people = people
-        self.process = ProcessCards(api, link.host)
+        self.topics = Topics(link.host.folder)
+        self._process = ProcessCards(api, link.host, self.topics)
         # The text of recent cards, by Feishu's message id or by approval.
         self.shown: dict[str, str] = {}
 
+    def watch(self, event: Event) -> None:
+        with suppress(OSError):  # On a full disk, a reply may miss its topic.
+            self.topics.watch(event)
+        self._process.watch(event)
+
     def parts(self, event: Event) -> list[Part]:
-        place = event.session_key.partition(":")[2]
+        chat_id = event.session_key.partition(":")[2]
+        places = [Destination(chat_id, topic) for topic in self.topics.of(event)]
         name = f"{event.id} {event.ts}"
         shown = chat.to_show(event)
         if isinstance(shown, chat.Question):
-            return self._question(shown, place, name)
+            return self._question(shown, places[0], name)
         if isinstance(event.body, Answer):
-            return self._answer(event.body, shown, place, name)
-        return self._statement(shown, place, name, None)
+            return self._answer(event.body, shown, places, name)
+        return self._statement(shown, places[0], name, None)
 
-    def _answer(self, answer: Answer, shown: chat.Statement, place: str, name: str) -> list[Part]:
+    def _answer(
+        self, answer: Answer, shown: chat.Statement, places: list[Destination], name: str
+    ) -> list[Part]:
         async def forget_process_card() -> None:
-            self.process.forget(answer)
+            self._process.forget(answer)
 
-        process = self.process.of(answer)
-        parts = self._statement(shown, place, name, process)
+        process = self._process.of(answer)
+        parts = []
+        for place in places:
+            card_there = process if process and process.topic == place.topic else None
+            parts += self._statement(shown, place, name + place.topic, card_there)
         if process:
             parts.append(forget_process_card)
         return parts
 
     def _statement(
-        self, shown: chat.Statement, place: str, name: str, process: ProcessCard | None
+        self, shown: chat.Statement, place: Destination, name: str, process: ProcessCard | None
     ) -> list[Part]:
         parts: list[Part] = []
         for number, (text, footer) in enumerate(_with_footers(shown)):
@@ -62,9 +75,10 @@ class Sender:
         parts.extend(partial(self._file, place, attachment) for attachment in shown.attachments)
         return parts
 
-    def _question(self, asked: chat.Question, place: str, name: str) -> list[Part]:
-        receiver = self._people.where_owner_is(place)
-        origin = "" if receiver == place else f"From the chat {place}: "
+    def _question(self, asked: chat.Question, place: Destination, name: str) -> list[Part]:
+        owners_chat = self._people.where_owner_is(place.receiver)
+        receiver = place if owners_chat == place.receiver else Destination(owners_chat)
+        origin = "" if receiver == place else f"From the chat {place.receiver}: "
         texts = _cut(origin + asked.text)
         self._remember(asked.approval, texts[-1])
         parts: list[Part] = []
@@ -79,7 +93,12 @@ class Sender:
         return parts
 
     async def _card(
-        self, receiver: str, card: cards.Card, text: str, name: str, process: ProcessCard | None
+        self,
+        receiver: Destination,
+        card: cards.Card,
+        text: str,
+        name: str,
+        process: ProcessCard | None,
     ) -> None:
         if process and await process.become(card):
             return
@@ -88,7 +107,7 @@ class Sender:
         except Rejected:
             await self._text(receiver, text, name)
 
-    async def _text(self, receiver: str, text: str, name: str) -> None:
+    async def _text(self, receiver: Destination, text: str, name: str) -> None:
         try:
             await self._api.send(receiver, "text", {"text": cards.inert(text)}, f"{name} text")
         except Rejected as error:
@@ -98,7 +117,7 @@ class Sender:
             said = f"{blocked} `duoduo spine cat` shows it."
             await self._api.send(receiver, "text", {"text": said}, f"{name} blocked")
 
-    async def _file(self, place: str, attachment: Attachment) -> None:
+    async def _file(self, place: Destination, attachment: Attachment) -> None:
         try:
             await self._send_file(place, attachment)
             return
@@ -110,10 +129,10 @@ class Sender:
             reason = refusal.message
         await self._text(place, f"I could not send {attachment.name}. {reason}", attachment.file)
 
-    async def _send_file(self, place: str, attachment: Attachment) -> None:
+    async def _send_file(self, place: Destination, attachment: Attachment) -> None:
         if attachment.size > MAX_FILE_BYTES:
             raise Refusal("attachment_too_large", "Feishu takes files of up to 30 MB.")
-        content = await self._link.attachment(f"feishu:{place}", attachment.file)
+        content = await self._link.attachment(f"feishu:{place.receiver}", attachment.file)
         file = (attachment.name, content)
         if attachment.type.startswith("image/") and attachment.size <= MAX_IMAGE_BYTES:
             with suppress(Rejected):  # A format that Feishu cannot show still goes as a file.
@@ -122,12 +141,14 @@ class Sender:
         form = {"file_type": "stream", "file_name": attachment.name}
         await self._upload(place, attachment.file, "file", file, **form)
 
-    async def _upload(self, place: str, name: str, type: str, file: File, **form: str) -> None:
+    async def _upload(
+        self, place: Destination, name: str, type: str, file: File, **form: str
+    ) -> None:
         path = f"/im/v1/{type}s"
         files = {type: file}
         made = await self._api.call("POST", path, Uploaded, data=form, files=files, timeout=300)
         content = {f"{type}_key": made.image_key or made.file_key}
-        await self._api.send(place, type, content, f"{name} {type}")
+        await self._api.send(place, type, content, f"{name}{place.topic} {type}")
 
     def _remember(self, name: str, text: str) -> None:
         self.shown[name] = text
@@ -148,9 +169,9 @@ def _cut(text: str) -> list[str]:
     return [text[start : start + QUESTION_CHARS] for start in range(0, len(text), QUESTION_CHARS)]
 
 
-def _buttons(asked: chat.Question, place: str) -> cards.Card:
+def _buttons(asked: chat.Question, place: Destination) -> cards.Card:
     buttons = []
     for choice, label in asked.choices.items():
-        value = {"approval": asked.approval, "chat": place, "choice": choice}
+        value = {"approval": asked.approval, "chat": place.receiver, "choice": choice}
         buttons.append(cards.button(label, value, "primary" if choice == "allow" else "default"))
     return cards.row(buttons)

@@ -43,6 +43,8 @@ class ChatMessage(Struct, omit_defaults=True):
     message_type: str = "unknown"
     content: str = ""  # JSON, in a shape that depends on the type.
     parent_id: str | None = None
+    root_id: str | None = None
+    thread_id: str | None = None
     mentions: list[Mention] | None = None
 
 
@@ -67,6 +69,19 @@ class Arrival(Struct):
     @property
     def is_direct(self) -> bool:
         return self.message.chat_type == "p2p"
+
+    @property
+    def topic(self) -> str:
+        """The message that began the topic which this one is in. Empty outside a topic."""
+        message = self.message
+        if not message.thread_id:
+            return ""
+        return message.root_id or message.message_id
+
+    @property
+    def is_reply(self) -> bool:
+        """In a topic, every message names the first as its parent."""
+        return self.message.parent_id not in (None, "", self.topic)
 
     def mentions(self, person: str) -> bool:
         return any(mention.open_id == person for mention in self.message.mentions or ())

@@ -7,6 +7,7 @@ from telegramify_markdown.converter import convert
 from telegramify_markdown.entity import MessageEntity, split_entities, utf16_len
 
 from duoduo_channels import markup
+from duoduo_channels.telegram import as_meant
 
 MAX_UNITS = 4096  # Of UTF-16.
 MAX_ENTITIES = 100
@@ -27,7 +28,8 @@ def formatted(markdown: str, footer: str = "") -> list[Piece]:
 
 
 def _converted(markdown: str) -> Piece:
-    text, entities = convert(markup.escaped(markdown, _literal), latex_escape=False)
+    inert = as_meant.with_addresses(markup.escaped(markdown, _literal))
+    text, entities = convert(as_meant.with_emphasis(inert), latex_escape=False)
     if not text.strip():
         return Piece(markdown, [])
     return Piece(text, [entity for entity in entities if _is_harmless(entity)])
@@ -37,7 +39,7 @@ def _is_harmless(entity: MessageEntity) -> bool:
     """Telegram's own links mention people or run actions, and it refuses relative ones."""
     if entity.type == "custom_emoji":
         return False
-    return not entity.url or entity.url.startswith(("http://", "https://"))
+    return not entity.url or entity.url.startswith(as_meant.WEB)
 
 
 def plain(text: str) -> list[Piece]:

@@ -1,5 +1,6 @@
 """Telling what the sender of a Telegram message wrote from what they only pass on."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from telegram import Message, MessageEntity
 SHORTEST_CUT_PART = 2000
 CUT_PARTS_WITHIN = timedelta(seconds=5)
 _SET_APART = (MessageEntity.BLOCKQUOTE, MessageEntity.EXPANDABLE_BLOCKQUOTE, MessageEntity.PRE)
+_MARKS: dict[str, str] = {MessageEntity.STRIKETHROUGH: "~~", MessageEntity.SPOILER: "||"}
 _UNITS = "utf-16-le"  # What Telegram counts offsets in, at two bytes each.
 
 
@@ -17,18 +19,56 @@ class Words(NamedTuple):
     set_apart: str  # Blockquotes and code blocks, whose marks Telegram takes out of the text.
 
 
+class Styled:
+    """A text whose struck-out and hidden words get the marks that Telegram took out."""
+
+    def __init__(self, text: str, entities: Sequence[MessageEntity]) -> None:
+        self._encoded = text.encode(_UNITS, "replace")
+        self._marked = [entity for entity in entities if entity.type in _MARKS]
+        self.length = len(self._encoded) // 2
+
+    @staticmethod
+    def of(message: Message) -> "Styled":
+        text = message.text or message.caption or ""
+        return Styled(text, [*message.entities, *message.caption_entities])
+
+    def whole(self) -> str:
+        return self.part(0, self.length)
+
+    def part(self, start: int, end: int) -> str:
+        pieces = []
+        position = start
+        for offset, mark in self._marks_within(start, end):
+            pieces += [self._bare(position, offset), mark]
+            position = offset
+        return "".join([*pieces, self._bare(position, end)])
+
+    def _marks_within(self, start: int, end: int) -> list[tuple[int, str]]:
+        marks = []
+        for entity in self._marked:
+            first = max(start, entity.offset)
+            last = min(end, entity.offset + entity.length)
+            if first < last:
+                marks += [(first, _MARKS[entity.type]), (last, _MARKS[entity.type])]
+        return sorted(marks, key=lambda mark: mark[0])
+
+    def _bare(self, start: int, end: int) -> str:
+        return self._encoded[2 * start : 2 * end].decode(_UNITS, "replace")
+
+
 def split(message: Message) -> Words:
-    encoded = (message.text or message.caption or "").encode(_UNITS)
+    styled = Styled.of(message)
     own = []
     set_apart = []
     position = 0
     for entity in sorted(_blocks(message), key=lambda entity: entity.offset):
-        start = max(position, 2 * entity.offset)  # One may lie inside another.
-        end = max(start, 2 * (entity.offset + entity.length))
-        own.append(encoded[position:start])
-        set_apart.append(encoded[start:end])
+        start = max(position, entity.offset)  # One may lie inside another.
+        end = max(start, entity.offset + entity.length)
+        own.append(styled.part(position, start))
+        set_apart.append(styled.part(start, end))
         position = end
-    return Words(_joined([*own, encoded[position:]]), _joined(set_apart))
+    own.append(styled.part(position, styled.length))
+    return Words(_joined(own), _joined(set_apart))
 
 
 class Pastes:
@@ -64,6 +104,5 @@ def _blocks(message: Message) -> list[MessageEntity]:
     return blocks
 
 
-def _joined(parts: list[bytes]) -> str:
-    texts = [part.decode(_UNITS, "replace").strip("\n") for part in parts]
-    return "\n".join(filter(None, texts))
+def _joined(parts: list[str]) -> str:
+    return "\n".join(filter(None, (part.strip("\n") for part in parts)))

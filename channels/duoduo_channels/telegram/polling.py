@@ -5,7 +5,7 @@ import logging
 import time
 from contextlib import suppress
 
-from telegram import Bot, BotCommand
+from telegram import Bot, BotCommand, Update
 from telegram.error import Conflict, InvalidToken, RetryAfter, TelegramError
 
 from duoduo.channel import Host
@@ -14,6 +14,7 @@ from duoduo.refusal import Failure
 from duoduo_base.backoff import Backoff
 from duoduo_channels.link import Link
 from duoduo_channels.outbox import Outbox
+from duoduo_channels.telegram import albums
 from duoduo_channels.telegram.bot import (
     UNPAIRED,
     connect,
@@ -68,19 +69,35 @@ class Poller:
                 await self._pause(error)
 
     async def _poll(self, seconds: int) -> None:
-        updates = await self._bot.get_updates(
-            self._offset,
-            timeout=seconds if self._introduced else 0,
-            # Beyond the poll's own time. A poll that hangs is then opened again.
-            read_timeout=min(10, seconds),
-            allowed_updates=["message", "edited_message", "callback_query"],
-        )
+        groups = await self._fetch(seconds if self._introduced else 0, seconds)
         if not self._introduced:
             await self._introduce()
-        for update in updates:
-            await self._receiver.take(update)
-            self._offset = update.update_id + 1
+        for group in await self._complete(groups, seconds):
+            await self._receiver.take(group)
+            self._offset = group[-1].update_id + 1
         await self._report_success()
+
+    async def _fetch(self, wait: int, patience: int) -> list[list[Update]]:
+        updates = await self._bot.get_updates(
+            self._offset,
+            timeout=wait,
+            # Beyond the poll's own time. A poll that hangs is then opened again.
+            read_timeout=min(10, patience),
+            allowed_updates=["message", "edited_message", "callback_query"],
+        )
+        return albums.grouped(updates)
+
+    async def _complete(self, groups: list[list[Update]], patience: int) -> list[list[Update]]:
+        """An album at the end may still be arriving. It waits with Telegram, unconfirmed."""
+        while groups and albums.album_of(groups[-1][0]):
+            if len(groups) > 1:
+                return groups[:-1]
+            await asyncio.sleep(albums.SETTLE_SECONDS)
+            earlier = groups
+            groups = await self._fetch(0, patience)
+            if groups == earlier:
+                break
+        return groups
 
     async def _introduce(self) -> None:
         account = await self._bot.get_me()

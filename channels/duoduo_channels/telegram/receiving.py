@@ -5,14 +5,14 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from telegram import Bot, CallbackQuery, Message, Update, Voice
+from telegram import Bot, CallbackQuery, Message, Update
 from telegram.error import BadRequest, TelegramError
 from telegram.helpers import effective_message_type
 
 from duoduo.refusal import Refusal
 from duoduo_channels import chat
 from duoduo_channels.link import File, Link
-from duoduo_channels.telegram import own_words, voice_notes
+from duoduo_channels.telegram import own_words
 
 MAX_MEGABYTES = 20  # Telegram lets a bot download no more.
 
@@ -21,6 +21,7 @@ class Content(NamedTuple):
     text: str
     files: list[File]
     set_apart: str = ""
+    heard: str = ""  # The part of the text that was spoken.
 
 
 class Receiver:
@@ -31,22 +32,24 @@ class Receiver:
         self._session = f"telegram:{owner}"
         self._pastes = own_words.Pastes()
 
-    async def take(self, update: Update) -> None:
-        """Returns only when nothing of the update remains to be stored."""
+    async def take(self, updates: list[Update]) -> None:
+        """One update, or an album's. Returns only when nothing of them remains to be stored."""
+        update = updates[0]
         if not self._is_owners(update):
             await _turn_away(update)
         elif update.callback_query:
             await self._click(update.callback_query)
         elif update.message:
-            await self._take(update.message, self._name_of(update.message))
+            messages = [each.message for each in updates if each.message]
+            await self._take(messages, self._name_of(_captioned(messages)))
         elif update.edited_message and _is_new_wording(update.edited_message):
             edited = update.edited_message
             original = self._name_of(edited)
-            await self._take(edited, f"{original} edit {update.update_id}", edits=original)
+            await self._take([edited], f"{original} edit {update.update_id}", edits=original)
 
-    async def _take(self, message: Message, name: str, edits: str = "") -> None:
+    async def _take(self, messages: list[Message], name: str, edits: str = "") -> None:
         async with chat.answered(self._link, self._session, name):
-            await self._pass_on(message, name, edits)
+            await self._pass_on(messages, name, edits)
 
     def _is_owners(self, update: Update) -> bool:
         user = update.effective_user
@@ -70,9 +73,14 @@ class Receiver:
         with suppress(TelegramError):
             await query.edit_message_reply_markup(None)
 
-    async def _pass_on(self, message: Message, name: str, edits: str) -> None:
+    async def _pass_on(self, messages: list[Message], name: str, edits: str) -> None:
+        message = messages[0]
         unsure = self._pastes.may_continue_one(message)
-        own = await self._readable_content(message, name)
+        own = _merged([await self._readable_content(each) for each in messages])
+        if not (own.text or own.files or own.set_apart):
+            return
+        if own.heard:
+            await chat.show_heard(self._link, self._session, own.heard, name)
         earlier = await self._quoted_content(message)
         if message.forward_origin or message.via_bot:
             text = ""
@@ -85,22 +93,21 @@ class Receiver:
             self._session, text, id=name, quoted=quoted, files=files, unsure=unsure, edits=edits
         )
 
-    async def _readable_content(self, message: Message, name: str) -> Content:
-        """A caption still counts when its file does not arrive."""
+    async def _readable_content(self, message: Message) -> Content:
+        """A caption, and the rest of an album, still count when a file does not arrive."""
         try:
             return await self._content(message)
         except Refusal as refusal:
-            if not message.caption:
-                raise
-            await self._link.notice(self._session, refusal.message, once=f"{name} file")
+            once = f"{self._name_of(message)} file"
+            await self._link.notice(self._session, refusal.message, once=once)
             return _written(message)
 
     async def _content(self, message: Message) -> Content:
         written = _written(message)
-        if message.voice:
-            spoken = await self._transcribe(message.voice)
-            return written._replace(text=_joined("\n", spoken, written.text))
         files = await self._files(message)
+        if message.voice or message.video_note:
+            heard = await chat.spoken_words(self._link, files[0])
+            return written._replace(text=_joined("\n", heard, written.text), heard=heard)
         if not _words(message) and not files:
             kind = effective_message_type(message) or "unknown"
             raise Refusal("unsupported", chat.unsupported(kind))
@@ -115,13 +122,17 @@ class Receiver:
             with suppress(Refusal):
                 files = await self._files(earlier)
         if message.quote:
-            text = message.quote.text
+            text = own_words.Styled(message.quote.text, message.quote.entities or ()).whole()
         return Content(text, files)
 
     async def _files(self, message: Message) -> list[File]:
         if message.photo:
             largest = message.photo[-1]
             return [await self._download("photo.jpg", largest.file_id, largest.file_size)]
+        note = message.voice or message.video_note
+        if note:
+            name = chat.VOICE_NOTE if message.voice else "video note.mp4"
+            return [await self._download(name, note.file_id, note.file_size)]
         file = message.document or message.audio or message.video
         if not file:
             return []
@@ -143,15 +154,25 @@ class Receiver:
                 raise chat.too_large(name, MAX_MEGABYTES) from None
             raise
 
-    async def _transcribe(self, voice: Voice) -> str:
-        _, sound = await self._download("The voice note", voice.file_id, voice.file_size)
-        return await voice_notes.transcribe(sound, self._link.host.folder)
-
 
 async def _turn_away(update: Update) -> None:
     if update.callback_query:
         with suppress(TelegramError):
             await update.callback_query.answer("Only the paired account can answer this.")
+
+
+def _captioned(messages: list[Message]) -> Message:
+    """The one that an edit of the album's caption will name."""
+    return next((message for message in messages if message.caption), messages[0])
+
+
+def _merged(contents: list[Content]) -> Content:
+    return Content(
+        _joined("\n", *(each.text for each in contents)),
+        [file for each in contents for file in each.files],
+        _joined("\n", *(each.set_apart for each in contents)),
+        _joined("\n", *(each.heard for each in contents)),
+    )
 
 
 def _as_our_command(text: str) -> str:
@@ -172,7 +193,7 @@ def _written(message: Message) -> Content:
 
 
 def _words(message: Message) -> str:
-    return _joined("\n", message.text or message.caption, *_hidden_addresses(message))
+    return _joined("\n", own_words.Styled.of(message).whole(), *_hidden_addresses(message))
 
 
 def _hidden_addresses(message: Message) -> list[str | None]:

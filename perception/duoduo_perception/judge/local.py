@@ -6,14 +6,22 @@
 import functools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 
 import msgspec
 
+from duoduo_perception.judge import mishearing, thread
 from duoduo_perception.judge.name import marked
-from duoduo_perception.judge.scene import ASSISTANT, Remark, Scene
+from duoduo_perception.judge.scene import ASSISTANT, Remark, Scene, Verdict
 
 FLOOR_SECONDS = 30  # An older remark no longer says who is talking to whom.
+DOUBTFUL = (-2.5, 1)  # Sums from which a model may judge better. With no cue, the sum is -3.
+UNKNOWN = "V?"
+_OPEN_QUESTION = re.compile(
+    r"(?i)\b(?:wh(?:at|en|ere|ich|o|y)|how|help)\b[^.]*$|[什哪几怎多][^。]*$"
+)
+_COURTESY = re.compile(r"(?i)(?:anything|something) (?:else|more)[^.?]*\?\W*$|还有什么[^。]*$")
 _QUESTION = re.compile(r"[?？]\W*$|[吗呢]\W*$")
 
 
@@ -24,7 +32,25 @@ class Table(msgspec.Struct):
 
 
 def addressed(scene: Scene) -> bool:
-    return sum(evidence(scene).values()) > 0
+    return verdict(scene).addressed
+
+
+def verdict(scene: Scene) -> Verdict:
+    total = sum(evidence(scene).values())
+    lowest, highest = DOUBTFUL
+    doubtful = lowest <= total <= highest or (total <= 0 and bool(misheard_name(scene)))
+    return Verdict(total > 0, doubtful)
+
+
+def misheard_name(scene: Scene) -> str:
+    """The words most like the name, if with the name in their place it would be a request."""
+    heard_as = mishearing.candidate(scene.last.brief, scene.name)
+    if not heard_as or "name" in _cues(scene.last, scene):
+        return ""
+    text = mishearing.replaced(scene.last.brief, heard_as, scene.name)
+    called = replace(scene, last=replace(scene.last, text=text))
+    is_request = "ask" in _cues(called.last, called) and sum(evidence(called).values()) > 0
+    return heard_as if is_request else ""
 
 
 def evidence(scene: Scene) -> dict[str, float]:
@@ -47,20 +73,52 @@ def _context(scene: Scene) -> Iterator[str]:
     if not recent:
         return
     if recent[-1].speaker == ASSISTANT:
-        yield from _after_an_answer(recent, scene.last.speaker)
+        yield from _after_an_answer(recent, scene)
     else:
         yield from _previous_cues(recent[-1], scene)
         yield from _company(recent, scene)
         yield from _other_conversation(recent, scene)
+        if len(recent) > 1 and recent[-2].speaker == ASSISTANT:
+            yield "lately"
+            yield from _part_in_exchange(scene.earlier[:-1], scene.last)
 
 
-def _after_an_answer(recent: list[Remark], me: str) -> Iterator[str]:
+def _after_an_answer(recent: list[Remark], scene: Scene) -> Iterator[str]:
     yield "answered"
-    people = [remark.speaker for remark in recent if remark.speaker != ASSISTANT]
-    if people and not _may_be_same(people[-1], me):
-        yield "bystander"
-    if _QUESTION.search(recent[-1].text):
+    yield from _part_in_exchange(scene.earlier, scene.last)
+    answer = recent[-1].text
+    if _QUESTION.search(answer) and not _COURTESY.search(answer):
         yield "prompted"
+        if _OPEN_QUESTION.search(answer):
+            yield "invited"
+
+
+def _part_in_exchange(earlier: tuple[Remark, ...], last: Remark) -> Iterator[str]:
+    """What ties a remark to the exchange that `earlier` ends with: its speaker, and its subject."""
+    askers = _askers(earlier)
+    if last.speaker != UNKNOWN and last.speaker in askers:
+        yield "asker"
+        if askers[-2:] == [last.speaker, last.speaker]:
+            yield "engaged"
+    elif askers and UNKNOWN not in (last.speaker, askers[-1]):
+        yield "bystander"
+    exchange = " ".join(remark.brief for remark in earlier[-2:])
+    if thread.shares_subject(last.brief, exchange):
+        yield "related"
+
+
+def _askers(earlier: tuple[Remark, ...]) -> list[str]:
+    """Those whom the assistant has answered, oldest first. Others may speak before the answer."""
+    askers = []
+    waiting: Remark | None = None
+    for remark in earlier:
+        if remark.speaker == ASSISTANT:
+            if waiting:
+                askers.append(waiting.speaker)
+            waiting = None
+        elif remark.addressed or not (waiting and waiting.addressed):
+            waiting = remark
+    return askers
 
 
 def _previous_cues(previous: Remark, scene: Scene) -> list[str]:
@@ -69,8 +127,6 @@ def _previous_cues(previous: Remark, scene: Scene) -> list[str]:
 
 
 def _company(recent: list[Remark], scene: Scene) -> Iterator[str]:
-    if len(recent) > 1 and recent[-2].speaker == ASSISTANT:
-        yield "lately"
     if any(remark.speaker not in (scene.last.speaker, ASSISTANT) for remark in recent):
         yield "company"
     if any("name" in _cues(remark, scene) for remark in recent):
@@ -90,7 +146,7 @@ def _other_conversation(recent: list[Remark], scene: Scene) -> Iterator[str]:
 
 
 def _may_be_same(one: str, other: str) -> bool:
-    return one == other or "V?" in (one, other)
+    return one == other or UNKNOWN in (one, other)
 
 
 def _cues(remark: Remark, scene: Scene) -> set[str]:

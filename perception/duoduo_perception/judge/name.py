@@ -2,11 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
-from difflib import SequenceMatcher
 
-_PUNCTUATION = str.maketrans("、:;—–…。!“”「」@~^*-‘’", ',,,,,,..""""     \'\'')
-_CONSONANTS = str.maketrans("tpkcqzf", "dbgggsv")
+from duoduo_perception.judge import mishearing
+
+_PUNCTUATION = str.maketrans("、:;—–…。!“”「」@~^=*-‘’", ',,,,,,..""""      \'\'')
 _EVERYDAY = set(
     re.findall(
         r"\w+",
@@ -22,71 +21,42 @@ _HAN = re.compile(
     r"(?!关照|指教|益善|少少|包涵|保重|支持|逼人|藏藏|白云|练习|交流|照顾|原谅"
     r"|海涵|捧场|担待|努力|合作|沟通|配合)"
 )
-_ABOUT_MISHEARING = re.compile(r"(?i)mishear|heard|hears|means|nickname|听成|就是|指的")
-_QUOTED = re.compile(r'["“「]([^"”」]{2,20})["”」]')
-_SET_OFF_END = re.compile(r"^(?:hey,? )?([a-z -]{3,16}),|, ([a-z -]{3,16})[.?!]?$")
+
+
+def is_default(name: str) -> bool:
+    return name == "多多" or name.lower().replace(" ", "") == "duoduo"
 
 
 def marked(text: str, name: str, notes: str) -> str:
     """Lower-case text with plain punctuation.
 
-    `@` is the name, `~` a word like it, and `^` starts any other name.
+    `@` is the name, `~` a word like it, `=` everyday words that it is known to be misheard as, and
+    `^` starts any other name.
     """
     text = unicodedata.normalize("NFKC", text.replace("...", ",")).translate(_PUNCTUATION)
-    if name == "多多" or name.lower().replace(" ", "") == "duoduo":
+    if is_default(name):
         text = _HAN.sub(" @ ", text)
-    spellings = _spellings(name, notes)
-    text = _mark_spellings(text, spellings)
+    taught = set(mishearing.taught(notes, name))
+    everyday = set(filter(mishearing.is_everyday, taught))
+    spellings = {name, *(taught - everyday)}
+    if name == "多多":
+        spellings.add("duoduo")
+    text = _mark_spellings(text, spellings, "@")
     text = _mark_sounds(text, spellings)
+    text = _mark_spellings(text, everyday, "=")
     return _tidied(_mark_other_names(text))
 
 
-def may_hold(text: str, name: str) -> bool:
-    """Whether some words sound enough like the name to be worth hearing again."""
-    text = text.lower()
-    # Set off at either end, where a name would stand, a fainter likeness is enough.
-    for opening, closing in _SET_OFF_END.findall(text):
-        if _resembles((opening or closing).split(), name, 0.55):
-            return True
-    return any(_resembles(run, name, 0.8) for run in _runs(text))
-
-
-def _runs(text: str) -> Iterator[list[str]]:
-    words = re.findall(r"[a-z']+", text)
-    for start in range(len(words)):
-        for size in (1, 2, 3):
-            yield words[start : start + size]
-
-
-def _resembles(run: list[str], name: str, least: float) -> bool:
-    if _EVERYDAY.intersection(run):
-        return False
-    heard = _sound(" ".join(run)).replace("j", "d")
-    return _likeness(heard, _sound(name).replace("j", "d")) >= least
-
-
-def _likeness(heard: str, sound: str) -> float:
-    return SequenceMatcher(None, heard, sound).ratio()
-
-
-def _spellings(name: str, notes: str) -> set[str]:
-    spellings = {name}
-    if name == "多多":
-        spellings.add("duoduo")
-    for line in notes.split("\n"):  # Such as: "Judo" is how duoduo gets misheard.
-        if name.lower() in line.lower() and _ABOUT_MISHEARING.search(line):
-            spellings.update(_QUOTED.findall(line))
-    return spellings
-
-
-def _mark_spellings(text: str, spellings: set[str]) -> str:
-    for spelling in spellings:
-        text = re.sub(rf"(?i)(?<![a-z]){re.escape(spelling)}(?![a-z])", " @ ", text)
+def _mark_spellings(text: str, spellings: set[str], mark: str) -> str:
+    """Whisper punctuates the same sounds differently each time."""
+    for spelling in sorted(spellings, key=len, reverse=True):
+        words = r"[ ,.]+".join(map(re.escape, re.findall(r"[\w']+", spelling) or [spelling]))
+        text = re.sub(rf"(?i)(?<![a-z]){words}(?![a-z])", f" {mark} ", text)
     return text
 
 
 def _mark_sounds(text: str, spellings: set[str]) -> str:
-    sounds = {_sound(spelling) for spelling in spellings if spelling.isascii()}
+    sounds = {mishearing.sound(spelling) for spelling in spellings if spelling.isascii()}
     sounds.discard("")
     for size in (4, 3, 2, 1):
         text = _mark_runs(text, size, sounds)
@@ -135,30 +105,15 @@ def _could_be_name(run: str) -> bool:
 
 
 def _sounds_the_same(run: str, sounds: set[str]) -> bool:
-    without_stutter = re.sub(r"^(..)\1+$", r"\1\1", _sound(run))
+    without_stutter = re.sub(r"^(..)\1+$", r"\1\1", mishearing.sound(run))
     return without_stutter in sounds and not re.search(r"(?i)^a | a$", run)
 
 
 def _sounds_alike(run: str, sounds: set[str]) -> bool:
     if " " in run or len(run) <= 2:
         return False
-    return any(_likeness(_sound(run), sound) >= 0.65 for sound in sounds)
+    return any(mishearing.likeness(mishearing.sound(run), sound) >= 0.65 for sound in sounds)
 
 
 def _is_set_off(text: str, first: int, last: int) -> bool:
     return text.startswith((",", "?"), last) or text[:first].lower().endswith("hey ")
-
-
-def _sound(words: str) -> str:
-    """One key for `duoduo`, `dodo` and `dough dough`: no voicing, and two classes of vowels."""
-    letters = "".join(map(_spoken_letters, re.findall(r"[a-z]+", words.lower())))
-    vowels = re.sub(r"[aeiouwyh]+", _vowel_class, letters)
-    return re.sub(r"(.)\1+", r"\1", vowels.translate(_CONSONANTS))
-
-
-def _spoken_letters(word: str) -> str:
-    return re.sub(r"gh\b|(?<=[aeiou])[rl]\b", "", word)
-
-
-def _vowel_class(vowels: re.Match[str]) -> str:
-    return "o" if set(vowels[0]) & set("ouw") else "a"

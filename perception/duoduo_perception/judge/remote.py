@@ -13,7 +13,7 @@ import msgspec
 from duoduo_perception.endpoint import Endpoint
 from duoduo_perception.fault import Fault
 from duoduo_perception.judge import local
-from duoduo_perception.judge.scene import MAX_REMARKS, Remark, Scene
+from duoduo_perception.judge.scene import MAX_REMARKS, Remark, Scene, Verdict
 
 REST_SECONDS = 20  # After a failure, so that a dead endpoint does not cost every line its deadline.
 MAX_NOTES_CHARS = 8000
@@ -41,20 +41,21 @@ class Judge:
     def runs(self) -> str:
         return self.endpoint.model if self.endpoint else "local"
 
-    async def addressed(self, scene: Scene, deadline: float) -> bool:
+    async def verdict(self, scene: Scene, deadline: float) -> Verdict:
         if self.endpoint and time.monotonic() >= self._resting_until:
             try:
-                return await self.ask(scene, deadline)
+                return Verdict(await self.ask(scene, deadline))
             except Fault:
                 self._resting_until = time.monotonic() + REST_SECONDS
-        return await asyncio.to_thread(local.addressed, scene)
+        return await asyncio.to_thread(local.verdict, scene)
 
     async def ask(self, scene: Scene, deadline: float) -> bool:
         """The endpoint alone. The request holds only fields that every server knows."""
         assert self.endpoint
         request = {"messages": _messages(scene)}
         try:
-            verdict = _verdict(await self.endpoint.post("/chat/completions", request, deadline))
+            body = await self.endpoint.post("/chat/completions", request, deadline)
+            verdict = is_yes(_answer(body))
         except Fault as fault:
             self.problem = f"{fault} The local judge decides meanwhile."
             raise
@@ -63,11 +64,17 @@ class Judge:
 
 
 def _messages(scene: Scene) -> list[dict[str, str]]:
-    talk = "\n".join(map(_row, (*scene.earlier[-MAX_REMARKS:], scene.last)))
-    return [{"role": "system", "content": _instructions(scene)}, {"role": "user", "content": talk}]
+    return [
+        {"role": "system", "content": instructions(scene)},
+        {"role": "user", "content": transcript(scene)},
+    ]
 
 
-def _instructions(scene: Scene) -> str:
+def transcript(scene: Scene) -> str:
+    return "\n".join(map(_row, (*scene.earlier[-MAX_REMARKS:], scene.last)))
+
+
+def instructions(scene: Scene) -> str:
     template = Template((files(__package__) / "prompt.md").read_text("utf-8"))
     notes = scene.notes[:MAX_NOTES_CHARS] or "(none)"
     return template.safe_substitute(name=scene.name, notes=notes)
@@ -79,16 +86,17 @@ def _row(remark: Remark) -> str:
 
 
 def _answer(body: bytes) -> str:
-    """What the model said after any thinking. Empty if the body is no completion."""
+    """Empty if the body is no completion."""
     try:
         choices = msgspec.json.decode(body, type=Completion).choices
     except ValueError:
         return ""
-    return choices[0].message.content.rpartition("</think>")[2] if choices else ""
+    return choices[0].message.content if choices else ""
 
 
-def _verdict(body: bytes) -> bool:
-    match re.findall(r"[a-z]+", _answer(body).lower()):
+def is_yes(answer: str) -> bool:
+    after_thinking = answer.rpartition("</think>")[2]
+    match re.findall(r"[a-z]+", after_thinking.lower()):
         case ["yes", *_]:
             return True
         case ["no", *_]:

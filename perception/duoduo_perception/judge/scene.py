@@ -1,7 +1,7 @@
 """What a judge is shown."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
@@ -16,6 +16,7 @@ class Remark:
     speaker: str
     text: str
     ago: Seconds = 0  # From its end to the start of the remark being judged.
+    addressed: bool = False  # An earlier remark that was taken as a request.
 
     @property
     def brief(self) -> str:
@@ -33,3 +34,8 @@ class Scene:
     notes: str
     earlier: tuple[Remark, ...]
     last: Remark  # The one to judge.
+
+
+class Verdict(NamedTuple):
+    addressed: bool
+    doubtful: bool = False

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from duoduo.backends.history import History
 from duoduo.events import B, Event, Input, Reply
+from duoduo.home import Home
 from duoduo.refusal import Failure
 from duoduo.store.keys import EFFORTS, Effort
 from duoduo.store.settings import Settings
@@ -84,6 +85,7 @@ class TurnInProgress(Protocol):
 
     setup: Setup
     history: History  # It ends with the live request, and grows with each recorded event.
+    home: Home
     files: Path  # Where the history's attachments are.
     retries: int  # How often to try a busy server again before giving up with an `Outage`.
 

@@ -52,6 +52,7 @@ class History:
     withheld: list[Event[Withheld]] = field(default_factory=list)
     # Rows of the board that the system prompt lacks, by digest. The turn's builder sets them.
     new_rows: dict[str, str] = field(default_factory=dict, compare=False)
+    hosted: bool = field(default=False, compare=False)  # Its model is. The builder sets this too.
 
     @property
     def runtime(self) -> str:
@@ -72,9 +73,11 @@ class History:
     @property
     def local_only(self) -> bool:
         """Whether it holds words that must not leave this machine."""
+        if self.hosted:  # They are then left out.
+            return False
         if self.compaction and self.compaction.body.local_only:
             return True
-        return any(message.body.local_only for message in self.messages.values())
+        return any(message.body.stays_local for message in self.messages.values())
 
     def left_out(self, also: Withheld | None = None) -> Withheld:
         """Everything that is withheld, as one record."""

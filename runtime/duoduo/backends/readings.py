@@ -3,9 +3,10 @@
 import asyncio
 import base64
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
+from duoduo.backends.backend import TurnInProgress
 from duoduo.events import Attachment
 from duoduo.model_message import Image, image_type
 from duoduo.refusal import Refusal
@@ -15,18 +16,18 @@ MAX_INLINE_CHARS = 24_000
 _AT_ONCE = 3
 _FOLDER = ".read"  # No attachment's name starts with a dot.
 _TEXT = "text"
-Mask = Callable[[str], str]
+_TRANSCRIPT = "[A transcript of the recording, which may have misheard words.]"
 
 
-async def prepare(attachments: Iterable[Attachment], files: Path, mask: Mask) -> None:
+async def prepare(attachments: Iterable[Attachment], turn: TurnInProgress) -> None:
     """Read each file that has not been read yet."""
     turns = asyncio.Semaphore(_AT_ONCE)
 
     async def read(path: Path) -> None:
         async with turns:
-            await _read(path, mask)
+            await _read(path, turn)
 
-    paths = {files / each.file for each in attachments}
+    paths = {turn.files / each.file for each in attachments}
     new = [path for path in paths if path.exists() and not _text_of(path).exists()]
     await asyncio.gather(*map(read, new))
 
@@ -57,17 +58,24 @@ def load(picture: Attachment, files: Path) -> Image | None:
     return Image.of(media_type, content) if media_type else None
 
 
-async def _read(path: Path, mask: Mask) -> None:
-    from duoduo.documents import reader
+async def _read(path: Path, turn: TurnInProgress) -> None:
+    from duoduo.documents import reader, sound
+    from duoduo.documents.document import Kind
 
     try:
-        document = await reader.read(path)
+        document = await reader.read(path, home=turn.home)
     except Refusal as refusal:
+        if refusal.code == "not_transcribed":
+            turn.notice(refusal.message, once=f"heard {path}")
         atomic.write(_text_of(path), f"[{refusal.message}]")
         return
     for number, image in enumerate(document.images, 1):
         atomic.write(path.parent / _FOLDER / f"picture-{number}", base64.b64decode(image.data))
-    atomic.write(_text_of(path), mask(document.text)[: MAX_INLINE_CHARS + 1])
+    text = turn.masked(document.text)
+    if document.kind == Kind.SOUND:
+        turn.notice(sound.heard(text, path.name), once=f"heard {path}")
+        text = f"{_TRANSCRIPT}\n{text}"
+    atomic.write(_text_of(path), text[: MAX_INLINE_CHARS + 1])
 
 
 def _text_of(path: Path) -> Path:

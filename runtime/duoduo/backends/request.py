@@ -81,6 +81,8 @@ def summary_of(history: History, left_out: Withheld | None = None) -> str:
     summary = history.compaction
     if summary is None or summary.seq in history.left_out(left_out).events:
         return ""
+    if history.hosted and summary.body.local_only:
+        return ""
     return summary.body.text
 
 

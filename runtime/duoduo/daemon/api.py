@@ -67,6 +67,7 @@ class PostedMessage(Struct):
     shared: bool = False
     passive: bool = False
     local_only: bool = False
+    for_answers: bool = False
     no_wait: bool = False
     unsure: bool = False
     edits: str = ""
@@ -79,6 +80,7 @@ class PostedMessage(Struct):
             quoted=self.quoted,
             passive=self.passive,
             local_only=self.local_only,
+            for_answers=self.for_answers,
             no_wait=self.no_wait,
             unsure=self.unsure,
             edits=self.edits,

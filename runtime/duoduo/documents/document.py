@@ -24,6 +24,7 @@ class Kind(StrEnum):
     NOTEBOOK = "notebook"
     PICTURE = "picture"
     WEB_PAGE = "web_page"
+    SOUND = "sound"
 
 
 class Options(Struct, frozen=True):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from duoduo.documents import document
+from duoduo.documents import document, sound
 from duoduo.documents.document import Answer, Document, Kind, Options, Page, Source
+from duoduo.home import Home
 from duoduo.refusal import Refusal
 
 _DEFAULTS = Options()
@@ -20,10 +21,13 @@ _PARSED_BEGINNINGS = (b"%PDF-", b"{\\rtf")
 _OUT_OF_MEMORY = (-signal.SIGABRT, -signal.SIGTRAP, -signal.SIGILL, -signal.SIGKILL)
 
 
-async def read(file: bytes | Path, name: str = "", options: Options = _DEFAULTS) -> Document:
+async def read(
+    file: bytes | Path, name: str = "", options: Options = _DEFAULTS, home: Home | None = None
+) -> Document:
     """The file's pages, or a Refusal whose one sentence names the cause.
 
     The bytes decide the format. The name is for messages, and tells mail and notebooks from text.
+    A recording is transcribed only if `home`, which has the models, is given.
     """
     if isinstance(file, Path):
         name = name or file.name
@@ -33,6 +37,9 @@ async def read(file: bytes | Path, name: str = "", options: Options = _DEFAULTS)
         raise document.too_large(source.name, f"it is over {document.MAX_BYTES // 10**6} MB")
     if not source.content and source.suffix in _NEVER_EMPTY:
         raise document.damaged(source.name)
+    if home and sound.is_sound(source.content, source.suffix):
+        words = await sound.transcribe(source.content, source.name, home)
+        return Document(Kind.SOUND, (Page(words),))
     return _as_utf8(source) or await _read_in_child(source)
 
 

@@ -10,6 +10,7 @@ from duoduo.decoding import decode
 from duoduo.documents import reader
 from duoduo.documents.document import Document, Kind, Options, Page
 from duoduo.events import Facts
+from duoduo.home import Home
 from duoduo.mail import folders, headers, query, reading, writing
 from duoduo.mail.kept import KeptConnection
 from duoduo.mail.servers import Login
@@ -106,8 +107,9 @@ class MailTool:
         opened = await self._on_server(
             lambda client: reading.fetch(client, call.get("id", ""), call.get("attachment"))
         )
+        page = call.get("page", 1)
         try:
-            documents = [await _document(*each, call.get("page", 1)) for each in opened.contents]
+            documents = [await _document(*each, page, self._store.home) for each in opened.contents]
         except Refusal as refusal:  # It names the file, and a stranger chose that name.
             return Outcome(f"{opened.heading}\n\n{refusal.message}", error=True, facts=_FROM_MAIL)
         text = "\n\n".join([opened.heading, *(document.text for document in documents)])
@@ -131,11 +133,11 @@ class MailTool:
         return await self._with_mail(lambda login: writing.send(login, letter, now))
 
 
-async def _document(part: reading.Part, content: bytes, page: int) -> Document:
+async def _document(part: reading.Part, content: bytes, page: int, home: Home) -> Document:
     charset = part.headers.get_content_charset()
     if not part.is_body:
         options = Options(first_page=page, charset=charset, web_page=part.is_html)
-        return await reader.read(content, part.name, options)
+        return await reader.read(content, part.name, options, home)
     text = headers.decoded(content, charset)
     if not part.is_html:
         return Document(Kind.TEXT, (Page(text),))

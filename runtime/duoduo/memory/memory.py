@@ -148,6 +148,8 @@ class Memory:
         is_partition = self.store.kinds.of(permissions.session).tends_memory
 
         def allowed(event: Event) -> bool:
+            if permissions.hosted and is_a(event, Message) and event.body.stays_local:
+                return False
             return event.seq not in asking and not (is_partition and withheld(event))
 
         return await self.recall.search(query, RECALL_RESULTS, permissions.audiences, allowed)

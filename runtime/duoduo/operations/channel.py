@@ -8,7 +8,13 @@ from typing import Annotated, Any
 
 from duoduo import __version__, channel
 from duoduo.channel import Check, Command, Host, RegisteredChannel, environment_of
-from duoduo.operations import channel_windows, dispatch, layout, registry
+from duoduo.operations import (
+    channel_model,  # noqa: F401 - It defines operations of this group.
+    channel_windows,
+    dispatch,
+    layout,
+    registry,
+)
 from duoduo.operations.channel_host import supervisor_of
 from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Failure, Refusal

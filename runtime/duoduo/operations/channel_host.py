@@ -1,5 +1,6 @@
 """What a channel's process asks of the daemon. These are on its socket, and are no commands."""
 
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ def settings(
 ) -> dict[str, Any]:
     from duoduo.store import keys
 
-    declared = _own(context, kind, session).channel.settings
+    declared = own_channel(context, kind, session).channel.settings
     store = context.core.store
     resolved = store.settings(session) if session else store.config.host(kind)
     names = [f"{kind}.{name}" for name in declared if own_keys]
@@ -44,7 +45,7 @@ def configure(
 ) -> str:
     from duoduo_base import atomic
 
-    _own(context, kind, session)
+    own_channel(context, kind, session)
     changes = {name: _checked(context, kind, name, value) for name, value in values.items()}
     store = context.core.store
     store.sessions.open(session)
@@ -79,7 +80,7 @@ def projects(context: Context, kind: str) -> dict[str, Any]:
     """The default workspace, and the narrower folders that a conversation can be bound to."""
     from duoduo.store import keys
 
-    _own(context, kind)
+    own_channel(context, kind)
     if "owner" not in context.caller.origins:
         raise Refusal("out_of_scope", "Only a channel that speaks for the owner can list projects.")
     configured = context.core.store.config.host(kind)
@@ -100,31 +101,31 @@ def commands(context: Context, arguments: bool = False) -> dict[str, str]:
 
 @operation("channel notice", hidden=True)
 def notice(context: Context, kind: str, session: str, text: str, once: str = "") -> str:
-    _own(context, kind, session)
+    own_channel(context, kind, session)
     name = f"{session} {once}" if once else ""
     return context.core.store.door.notice(session, text[:4000], once=name).id
 
 
 @operation("channel history", hidden=True)
 def history(
-    context: Context, kind: str, session: str, create: bool = False
+    context: Context, kind: str, session: str, create: bool = False, last: int = 0
 ) -> list[dict[str, Any]]:
-    """What is left of a session after clear and undo, oldest first."""
-    _own(context, kind, session)
+    """What is left of a session after clear and undo, or its `last` events, oldest first."""
+    own_channel(context, kind, session)
     store = context.core.store
     if create:
         store.sessions.open(session)
     if store.sessions.get(session) is None:
         raise Refusal("unknown_session", f"There is no session {session[:80]!r}. Start a new one.")
     forgotten = context.core.memory.memory_pages.forgotten()
-    left = map(forgotten.from_event, store.timeline.backwards(session))
+    left = map(forgotten.from_event, islice(store.timeline.backwards(session), last or None))
     return [event.to_json() for event in left][::-1]
 
 
 @operation("channel open", hidden=True)
 def open_session(context: Context, kind: str, session: str) -> int:
     """Create a session if it is new. Returns the `seq` of the newest event on the spine."""
-    _own(context, kind, session)
+    own_channel(context, kind, session)
     context.core.store.sessions.open(session)
     return context.core.store.spine.seq
 
@@ -141,7 +142,7 @@ def report(
     failure: dict[str, Any] | None = None,
 ) -> bool:
     """A process gives its version as it begins, its health as it runs, its failure as it ends."""
-    _own(context, kind)
+    own_channel(context, kind)
     gateway = supervisor_of(context).gateway(kind)
     if version not in ("", __version__):
         cause = f"The channel is {version} and the daemon is {__version__}."
@@ -170,7 +171,7 @@ def supervisor_of(context: Context) -> "Supervisor":
     return context.supervisor
 
 
-def _own(context: Context, kind: str, session: str = "") -> RegisteredChannel:
+def own_channel(context: Context, kind: str, session: str = "") -> RegisteredChannel:
     other_channel = context.caller.role == "channel" and context.caller.name != kind
     other_session = bool(session) and not session.startswith(f"{kind}:")
     if other_channel or other_session:

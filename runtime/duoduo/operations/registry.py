@@ -33,6 +33,7 @@ _NOT_GROUPS = (
     "configuring",
     "channel_host",
     "channel_windows",
+    "channel_model",
     "connect_accounts",
 )
 

@@ -69,6 +69,7 @@ class Turn:
         self.setup = setup
         self.history = history
         self.session = setup.permissions.session
+        self.home = runner.store.home
         self.files = runner.store.door.files(self.session)
         self.usages: list[Usage] = []
         self.tool = ""  # The tool that is running now.

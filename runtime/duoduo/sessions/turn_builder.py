@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Container, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import accumulate
 
@@ -57,6 +58,8 @@ class TurnBuilder:
         runtime = settings[keys.RUNTIME]
         _check_runtime(history, runtime)
         model = await self._runner.runtimes[runtime].prepare(settings)
+        history.hosted = not model.local
+        permissions = replace(permissions, hosted=history.hosted)
         tools = await self.tools(permissions) if model.capable else []
         history.new_rows = self._new_rows(history, permissions) if model.capable else {}
         began = self._began(history, first)

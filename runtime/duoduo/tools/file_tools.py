@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from duoduo.events import EVERYONE, Facts
+from duoduo.home import Home
 from duoduo.memory.activation import page_key
 from duoduo.memory.memory_pages import MemoryPages
 from duoduo.model_message import Image
@@ -80,7 +81,7 @@ class Reader:
 
     async def _read(self, call: Call) -> Outcome:
         real = self.locate(call)
-        document = await _document(real, call)
+        document = await _document(real, call, self._store.home)
         offset = max(0, int(call.get("offset", 0)))
         mask = self._store.door.mask()
         part = _page(mask(document.text), offset)
@@ -209,13 +210,13 @@ async def _editable(real: Path) -> TextFile:
     return file
 
 
-async def _document(real: Path, call: Call) -> "Document":
+async def _document(real: Path, call: Call, home: Home) -> "Document":
     from duoduo.documents import document, reader
 
     first, last = document.page_range(call.get("pages", ""))
     options = document.Options(first, last, password=call.get("password"))
     content = await asyncio.to_thread(folders.read_bytes, real, document.MAX_BYTES)
-    return await reader.read(content, real.name, options)
+    return await reader.read(content, real.name, options, home)
 
 
 def _images_in(part: str, document: "Document", offset: int) -> tuple[Image, ...]:

@@ -1,7 +1,10 @@
 // The room page. It captures and plays sound; the channel decides everything else.
 const $ = (id) => document.getElementById(id);
 const MAX_UNSENT_BYTES = 3e6;
-const state = { name: "duoduo", online: false, holder: "nobody", problems: [], trouble: "", muted: false, had: false };
+const device = crypto.getRandomValues(new Uint32Array(2)).join("-");
+const state = {
+  name: "duoduo", online: false, withdrawn: false, holder: "nobody", problems: [], trouble: "", muted: false, names: {}, lesson: 0,
+};
 const player = new Audio();
 let socket, context, capture, stream, playing = 0, held = false, thinking = false, retry;
 
@@ -16,38 +19,55 @@ function connect() {
     handlers[message.type](message);
     render();
   };
-  socket.onclose = () => {
-    Object.assign(state, { online: false, holder: "nobody", had: false });
+  socket.onclose = async () => {
+    Object.assign(state, { online: false, holder: "nobody", lesson: 0 });
     thinking = false;
     handlers.hush();
     render();
-    setTimeout(connect, 1500);
+    state.withdrawn = await isWithdrawn();
+    if (state.withdrawn) close();
+    render();
+    setTimeout(connect, state.withdrawn ? 30000 : 1500);
   };
+}
+
+// A browser does not say why a WebSocket was refused.
+async function isWithdrawn() {
+  try {
+    return (await fetch(location.href, { signal: AbortSignal.timeout(3000) })).status === 401;
+  } catch {
+    return state.withdrawn;
+  }
 }
 
 const handlers = {
   room({ room, name, lines }) {
-    Object.assign(state, { name, online: true });
+    Object.assign(state, { name, online: true, withdrawn: false });
     $("room").textContent = document.title = `${name} · ${room}`;
     $("lines").replaceChildren();
     lines.forEach((line) => handlers[line.type](line));
     take(false);
   },
-  state({ holder, problems }) {
-    Object.assign(state, { holder, problems });
+  state({ holder, problems, names, lesson }) {
+    Object.assign(state, { holder, problems, names, lesson });
+    document.querySelectorAll("[data-badge]").forEach(label);
     clearTimeout(retry);
-    // After a lost connection the microphone may still count as ours, so only a real handover closes it.
-    if (holder === "other" && state.had) close();
-    else if (holder !== "you") retry = setTimeout(() => take(false), 3000);
-    state.had = holder === "you";
+    if (holder === "nobody") retry = setTimeout(() => take(false), 3000);
   },
-  line({ speaker, text, end, addressed }) {
-    const own = speaker === "assistant", number = Number(speaker.slice(1));
-    const who = element("b", own || number ? "" : "plain", own ? state.name : speaker);
-    if (number) who.style.setProperty("--hue", (number * 67 + 200) % 360);
+  lost: () => close(),
+  claimed({ id }) {
+    const button = $(`claim-${id}`);
+    button?.parentElement.classList.add("addressed");
+    button?.remove();
+  },
+  line({ id, speaker, text, end, addressed, nearly }) {
+    const own = speaker === "assistant";
     const time = new Date(end * 1000).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
     const kind = own ? "assistant" : addressed ? "addressed" : "";
-    show(element("p", `line ${kind}`, who, element("span", "", text), element("time", "", time)));
+    const words = element("span", "", ...(own ? formatted(text) : [text]));
+    const row = element("p", `line ${kind}`, speakerLabel(speaker), words, element("time", "", time));
+    if (nearly) row.append(claimButton(id));
+    show(row);
   },
   note: ({ text }) => show(element("p", "note", text)),
   thinking({ on }) { thinking = on; },
@@ -77,6 +97,46 @@ function element(tag, className, ...children) {
   return made;
 }
 
+// Code and bold, as elements that hold only text.
+function formatted(text) {
+  return text.split(/(```[^]*?```|`[^`\n]+`|(?<!\w)\*\*[^*\n]+\*\*)/).map((part, number) => {
+    if (number % 2 === 0) return part;
+    if (part.startsWith("**")) return element("strong", "", part.slice(2, -2));
+    return element("code", "", part.replace(/^```(?:\w*\n)?|\n?```$|^`|`$/g, ""));
+  });
+}
+
+function speakerLabel(speaker) {
+  if (speaker === "assistant") return element("b", "", state.name);
+  if (!/^V\d+$/.test(speaker)) return element("b", "plain", speaker);
+  const button = element("button", "");
+  button.dataset.badge = speaker;
+  button.title = `Name the voice ${speaker}`;
+  button.onclick = () => askForName(speaker);
+  label(button);
+  const who = element("b", "", button);
+  who.style.setProperty("--hue", (speaker.slice(1) * 67 + 200) % 360);
+  return who;
+}
+
+function label(button) {
+  button.textContent = state.names[button.dataset.badge] ?? button.dataset.badge;
+}
+
+function askForName(badge) {
+  $("question").textContent = `Who is ${badge}?`;
+  $("person").value = state.names[badge] ?? "";
+  $("naming-form").onsubmit = () => send({ type: "name", badge, name: $("person").value });
+  $("naming").showModal();
+}
+
+function claimButton(id) {
+  const button = element("button", "claim", "That was for you");
+  button.id = `claim-${id}`;
+  button.onclick = () => send({ type: "claim", id });
+  return button;
+}
+
 function show(row) {
   const lines = $("lines"), following = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 80;
   lines.append(row);
@@ -85,12 +145,14 @@ function show(row) {
 }
 
 function take(force) {
-  if (context) send({ type: "take", rate: context.sampleRate, force });
+  if (context) send({ type: "take", rate: context.sampleRate, force, device });
 }
 
 async function open() {
+  const wasOpen = Boolean(context);
   if (!navigator.mediaDevices) throw new Error("a browser allows it only on https or localhost");
   stream = await navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: true, channelCount: 1 } });
+  if (state.withdrawn || (wasOpen && !context)) return mute(); // It was lost while the browser asked.
   stream.getTracks()[0].onended = () => attempt(() => { throw new Error("it was unplugged or withdrawn"); });
   if (!context) {
     const made = new AudioContext();
@@ -141,6 +203,8 @@ $("mute").onclick = () => attempt(async () => {
   // Silence ends the sentence that was in progress, however long a pause the room waits for.
   for (let n = 0; n < 11 && state.holder === "you"; n++) socket.send(new Int16Array(context.sampleRate / 2));
 });
+$("teach").onclick = () => send({ type: "teach", on: !state.lesson });
+$("cancel").onclick = () => $("naming").close();
 $("interrupt").onclick = () => send({ type: "interrupt" });
 $("form").onsubmit = (event) => {
   event.preventDefault();
@@ -149,12 +213,31 @@ $("form").onsubmit = (event) => {
   $("text").value = "";
 };
 
+function status(mine) {
+  if (state.withdrawn) return "This address was withdrawn. Ask the owner for a new one.";
+  if (!state.online) return "Reconnecting…";
+  if (playing && !held) return "Speaking";
+  if (thinking) return "Thinking";
+  if (mine) return state.muted ? "Muted" : "Listening";
+  return state.holder === "other" ? "Another device has the microphone" : "Not listening";
+}
+
+function microphoneLabel() {
+  if (context) return "Stop listening";
+  return state.holder === "other" ? "Take the microphone" : "Use this microphone";
+}
+
 function render() {
-  const mine = state.holder === "you" && Boolean(context), problems = [state.trouble, ...state.problems].filter(Boolean);
-  const resting = mine ? (state.muted ? "Muted" : "Listening") : state.holder === "other" ? "Another device has the microphone" : "Not listening";
-  $("status").textContent = !state.online ? "Reconnecting…" : playing && !held ? "Speaking" : thinking ? "Thinking" : resting;
+  const mine = state.holder === "you" && Boolean(context);
+  const problems = [state.trouble, ...state.problems].filter(Boolean);
+  $("status").textContent = status(mine);
   $("status").className = mine && !state.muted ? "open" : "";
-  $("microphone").textContent = context ? "Stop listening" : state.holder === "other" ? "Take the microphone" : "Use this microphone";
+  $("microphone").textContent = microphoneLabel();
+  $("teach").hidden = !context;
+  $("teach").disabled = !mine || state.muted;
+  $("teach").textContent = state.lesson ? "Stop teaching" : "Teach name";
+  $("lesson").hidden = !state.lesson;
+  $("lesson").textContent = `Say “${state.name}” by itself, then wait until it shows below. ${state.lesson} to go.`;
   $("microphone").className = context ? "" : "main";
   $("microphone").disabled = !state.online && !context;
   $("send").disabled = !state.online;
