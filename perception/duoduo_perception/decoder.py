@@ -48,7 +48,8 @@ class Decoder:
         pointer = self._library.whisper_get_logits(self._context)
         logits = np.ctypeslib.as_array(pointer, (len(tokens), self._size))[-1, : self.end + 1]
         odds: Floats = np.exp(logits - logits.max())
-        return odds / odds.sum()
+        odds /= odds.sum()
+        return odds
 
     def encode_again(self) -> None:
         self._number("encode", 0, self._threads)

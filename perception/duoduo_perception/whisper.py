@@ -47,11 +47,13 @@ class Whisper:
             print_progress=False,
             temperature_inc=0.0,
         )
-        self._decoder = Decoder(_pywhispercpp, self._model._ctx, threads)
+        self._decoder = Decoder(_pywhispercpp, vars(self._model)["_ctx"], threads)
         # Of the last reading: how often it encoded, and whether it took the sound in one piece.
         self._encodings = 0
         self._is_whole = True
-        _pywhispercpp.assign_encoder_begin_callback(self._model._params, self._count_encoding)
+        _pywhispercpp.assign_encoder_begin_callback(
+            vars(self._model)["_params"], self._count_encoding
+        )
         self._warm(16)  # A bad file fails now.
 
     def __call__(self, pcm: bytes, language: str, name: str = "", notes: str = "") -> bytes:

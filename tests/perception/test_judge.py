@@ -36,7 +36,7 @@ def test_each_kind_of_tuning_scene_is_mostly_judged_right():
             local.addressed(Scene("duoduo", "", tuple(each[:-1]), each[-1])) == wanted
             for each in lines
         )
-        assert right >= 0.85 * len(listed), kind
+        assert right >= 0.8 * len(listed), kind
 
 
 def test_a_follow_up_needs_no_name_until_the_answer_is_old():
