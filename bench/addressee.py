@@ -28,11 +28,15 @@ def run(data: Path) -> Iterator[str]:
         yield "  " + _by_kind(verdicts)
     yield f"just after an answer, answers: {_by_kind(_verdicts('after_an_answer'))}"
     if (data / ACTS).exists():
-        wakes = [verdict for meeting in _judge(_meetings(data / ACTS)) for verdict in meeting]
-        yield f"AMI dialogue acts: wakes on {_share(wakes, 2)}"
-        for speaker, whose in (("V1", "the asker's"), ("V2", "another")):
-            wakes = [answers[-1] for answers in _judge(_after_an_answer(data / ACTS, speaker))]
-            yield f"AMI, just after an answer, in {whose} voice: wakes on {_share(wakes)}"
+        yield from _false_wakes(data / ACTS)
+
+
+def _false_wakes(acts: Path) -> Iterator[str]:
+    wakes = [verdict for meeting in _judge(_meetings(acts)) for verdict in meeting]
+    yield f"AMI dialogue acts: wakes on {_share(wakes, 2)}"
+    for speaker, whose in (("V1", "the asker's"), ("V2", "another")):
+        wakes = [answers[-1] for answers in _judge(_after_an_answer(acts, speaker))]
+        yield f"AMI, just after an answer, in {whose} voice: wakes on {_share(wakes)}"
 
 
 def _verdicts(name: str) -> list[Verdict]:

@@ -31,11 +31,7 @@ def run(data: Path) -> Iterator[str]:
     sounds = [said(voice, text) for voice, text in spoken]
     heard, cpu = hearing.replay(sounds, APART_SECONDS)
     outcomes = [_outcome(*each, lines) for each, lines in zip(spoken, heard, strict=True)]
-    yield f"requests: {_summary([each for each in outcomes if each.is_request])}"
-    for voice in VOICES:
-        own = [each for each in outcomes if each.is_request and each.voice == voice]
-        yield f"  {voice}: {_summary(own)}"
-    yield f"sound-alikes: {_summary([each for each in outcomes if not each.is_request])}"
+    yield from _summaries(outcomes)
     yield f"badges: {hearing.badges(_badges(spoken, heard))}"
     seconds = sum(map(len, sounds)) / RATE
     yield f"{cpu / seconds:.2f} CPU s a spoken second, in lines of {seconds / len(sounds):.1f} s"
@@ -57,6 +53,14 @@ def _outcome(voice: str, text: str, lines: list[dict[str, Any]]) -> Outcome:
     is_request = bool(re.search(r"Duo ?duo", text))
     has_name = any("Duoduo" in line["text"] for line in lines)
     return Outcome(voice, is_request, has_name, any(line["addressed"] for line in lines))
+
+
+def _summaries(outcomes: list[Outcome]) -> Iterator[str]:
+    requests = [each for each in outcomes if each.is_request]
+    yield f"requests: {_summary(requests)}"
+    for voice in VOICES:
+        yield f"  {voice}: {_summary([each for each in requests if each.voice == voice])}"
+    yield f"sound-alikes: {_summary([each for each in outcomes if not each.is_request])}"
 
 
 def _summary(outcomes: list[Outcome]) -> str:

@@ -64,10 +64,14 @@ def _measure(label: str, clips: list[Clip], *, by_clip: bool) -> Iterator[str]:
     if by_clip:
         yield "  " + ", ".join(map(_score, clips, errors))
     yield "  " + badges(badges_and_speakers(clips, heard))
+    yield "  " + _false_calls(heard)
+
+
+def _false_calls(heard: Heard) -> str:
     lines = [line for each in heard for line in each]
     named = sum("duoduo" in line["text"].lower() for line in lines)
     answered = sum(line["addressed"] for line in lines)
-    yield f"  the name, which nobody says, is heard {named} times; {answered} lines are answered"
+    return f"the name, which nobody says, is heard {named} times; {answered} lines are answered"
 
 
 def _errors(clip: Clip, lines: list[dict[str, Any]]) -> int:

@@ -76,8 +76,7 @@ class Sender:
         return parts
 
     def _question(self, asked: chat.Question, place: Destination, name: str) -> list[Part]:
-        owners_chat = self._people.where_owner_is(place.receiver)
-        receiver = place if owners_chat == place.receiver else Destination(owners_chat)
+        receiver = self._where_owner_is(place)
         origin = "" if receiver == place else f"From the chat {place.receiver}: "
         texts = _cut(origin + asked.text)
         self._remember(asked.approval, texts[-1])
@@ -91,6 +90,10 @@ class Sender:
             card = cards.card(*elements, summary=text)
             parts.append(partial(self._card, receiver, card, text, f"{name} {number}", None))
         return parts
+
+    def _where_owner_is(self, place: Destination) -> Destination:
+        owners_chat = self._people.where_owner_is(place.receiver)
+        return place if owners_chat == place.receiver else Destination(owners_chat)
 
     async def _card(
         self,
