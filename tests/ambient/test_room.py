@@ -145,17 +145,20 @@ def test_a_dead_judge_a_killed_leg_and_a_restart_lose_nothing_and_it_ignores_its
     reply = "Would you like me to set a timer for the next release?"
     stream = Say(chunks=[reply + " ", "That is all."], stall_after=2)
     model.will(stream)
+    # Made now, since a reply is given up when its page is silent for ten seconds.
+    echo = to_pcm(talk((OWN, reply)))
+    stop = to_pcm(talk((BO, "Please stop.")))
     with opened(room["url"]) as page:
         page.take()
         page.play(to_pcm(talk(QUESTION)))
         first = page.next("play")
         assert "> V2:" in model.requests[0].user
-        page.play(to_pcm(talk((OWN, reply))))
+        page.play(echo)
         page.next("hold"), page.next("resume")
         stream.resume.set()
         page.send("progress", id=first["id"], share=1)
         page.send("progress", id=page.next("play")["id"], share=0.6)
-        page.play(to_pcm(talk((BO, "Please stop."))))
+        page.play(stop)
         page.next("hush")
         until(lambda: "stop" in messages(cli)[-1]["payload"]["text"].lower())
     assert messages(cli)[-2]["payload"]["meta"] == {"heard": f"{reply} That is"}
