@@ -21,8 +21,7 @@ from duoduo_perception.models import Models
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 FOR = (
     ADA,
-    "I think duo duo handled the release very well "
-    "because it stopped before any customer noticed.",
+    "I think duo duo handled the release very well because it stopped before any customer noticed.",
 )
 AGAINST = (BO, "No, duo duo was far too slow, and it should have called an engineer right away.")
 QUESTION = (

@@ -129,6 +129,17 @@ async def test_the_owners_chat(duo, model, feishu, chat):
     )
 
 
+async def test_the_owner_learns_their_id_from_status_as_the_skill_says(duo, feishu, chat):
+    await chat.start(FEISHU_BOT_OWNER=None)
+    await chat.say("hello")
+    turned_away = (await duo.op("channel feishu status"))["details"]["last turned away"]
+    old = feishu.connection
+    duo.environment.set("FEISHU_BOT_OWNER", turned_away.split()[0])
+    await duo.op("channel feishu restart")
+    await duo.until(lambda: feishu.connection not in (None, old))
+    assert words(await chat.ask("hello again")).startswith("ok")
+
+
 async def test_what_may_be_a_forward_is_remembered_after_one_tap(duo, chat):
     await chat.start()
     question = await chat.ask("Remember that I sign as BANANA.")
