@@ -18,6 +18,7 @@ from duoduo.client import Client, DaemonDown
 from duoduo.testing.model import ScriptedModel
 
 PEERS = Path(sys.prefix) / "peers"
+CHECKOUT = Path(__file__).parents[1]
 UV = str(Path(sys.executable).with_name("uv"))
 TOKEN = "a-dummy-token-for-the-benchmark-0123456789"
 
@@ -29,9 +30,7 @@ class Agent:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.name = type(self).__name__.lower()
-        self.program = (
-            (PEERS / self.name if self.packages else Path(sys.prefix)) / "bin" / self.name
-        )
+        self.program = PEERS / self.name / "bin" / self.name
         self.variables = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
         self.http = httpx2.Client(
             headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60, verify=False
@@ -88,6 +87,10 @@ class Agent:
 
 
 class Duoduo(Agent):
+    packages: ClassVar = [
+        *("--constraints", str(CHECKOUT / "constraints.txt")),
+        *("--reinstall-package", "duoduo", str(CHECKOUT)),
+    ]
     commands: ClassVar = {
         "init": ["init"],
         "status": ["daemon", "status"],

@@ -18,14 +18,14 @@ from duoduo.testing.model import ScriptedModel
 
 ROUNDS = 3
 TARGETS = {
-    "warm turn, median": 0.25,
-    "one message from the command line": 0.2,
-    "status, daemon up": 0.3,
-    "status, daemon down": 0.3,
-    "start to ready": 0.6,
-    "idle memory, fresh": 0.6,
-    "idle memory, after 33 turns": 0.6,
-    'request size for "hi"': 0.3,
+    "warm turn, median": 0.12,
+    "one message from the command line": 0.07,
+    "status, daemon up": 0.15,
+    "status, daemon down": 0.15,
+    "start to ready": 0.3,
+    "idle memory, fresh": 0.42,
+    "idle memory, after 33 turns": 0.37,
+    'request size for "hi"': 0.27,
 }
 
 
@@ -34,8 +34,8 @@ def run(data: Path) -> Iterator[str]:
     if not bubblewrap:
         yield "skipped: the peers call out by default, so they run only inside bubblewrap"
         return
-    for peer in (Nanobot, Hermes):
-        peer.install()
+    for agent in (Duoduo, Nanobot, Hermes):
+        agent.install()
     results = _measure_offline(bubblewrap)
     for row, target in TARGETS.items():
         medians = {name: median(each[row] for each in results[name]) for name in results}

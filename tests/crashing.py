@@ -13,7 +13,7 @@ from duoduo.testing.script import call
 # The daemon, with a trap just before and just after each system call that commits something.
 TRAPPED = """
 import itertools, os, sys
-from duoduo.daemon.__main__ import main
+from duoduo.daemon.process import main
 points = itertools.count(1)
 def trap(name):
     real = getattr(os, name)

@@ -33,7 +33,7 @@ DAY = 86_400
 DAEMON = """
 import mmap, os, struct, sys, time
 from duoduo.clock import Clock
-from duoduo.daemon.__main__ import main
+from duoduo.daemon.process import main
 offset = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 8)
 later = Clock.later
 Clock.time = lambda self: time.time() + struct.unpack("d", offset)[0]

@@ -8,7 +8,7 @@ import click
 import pytest
 
 from duoduo import tasks
-from duoduo.cli import root
+from duoduo.cli.commands import root
 from duoduo.operations import registry
 from duoduo.store import descriptors, keys
 

@@ -31,7 +31,6 @@ from duoduo.events import (
 from duoduo.home import Home
 from duoduo.jobs.job_commands import JobCommands
 from duoduo.jobs.job_permissions import JobPermissions
-from duoduo.jobs.job_tool import JobTool
 from duoduo.jobs.routines import Routines
 from duoduo.jobs.scheduler import Scheduler
 from duoduo.lifecycle.drift import Drift
@@ -57,11 +56,9 @@ from duoduo.tool import Permissions, Tool
 from duoduo.tools import file_undo
 from duoduo.tools.approvals import Approvals
 from duoduo.tools.checkpoints import Checkpoints
-from duoduo.tools.file_tools import FileTools
 from duoduo.tools.kernel_changes import KernelChanges
 from duoduo.tools.key_files import KeyFiles
 from duoduo.tools.mcp_servers import McpServers
-from duoduo.tools.shell import Shell
 from duoduo.tools.skills import Skills
 from duoduo.tools.web import Web
 from duoduo.tools.workbenches import Workbenches
@@ -223,13 +220,17 @@ class Core:
         if self._computer:
             await self._computer.close()
         await self.benches.close()
-        await self.memory.recall.close()
+        await self.memory.close()
         await self.mcp.close()
         await self.accounts.close()
         await self.runner.runtimes.close()
         self.store.close()
 
     async def _tools(self, permissions: Permissions) -> list[Tool]:
+        from duoduo.jobs.job_tool import JobTool
+        from duoduo.tools.file_tools import FileTools
+        from duoduo.tools.shell import Shell
+
         sockets = self.daemon.session_socket if self.daemon else None
         memory_pages = self.memory.memory_pages
         return [

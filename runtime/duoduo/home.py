@@ -1,5 +1,6 @@
 """Where everything lives on the owner's machine."""
 
+import functools
 import os
 import zlib
 from pathlib import Path
@@ -39,20 +40,11 @@ class Home:
 
     def instance(self, session: str) -> Path:
         """The kernel folder of one conversation."""
-        return (
-            self.kernel
-            / "channels"
-            / kind_of(session)
-            / _file_name(session.partition(":")[2] or session)
-        )
+        return _instance(self.kernel, session)
 
     def session(self, session: str) -> Path:
-        """A conversation's state. The checksum keeps keys apart where file names ignore case."""
-        return (
-            self.var
-            / "sessions"
-            / f"{_file_name(session.replace(':', '-', 1))}-{_checksum(session)}"
-        )
+        """A conversation's state."""
+        return _session(self.var, session)
 
 
 def kind_of(session: str) -> str:
@@ -68,6 +60,19 @@ def defaults() -> Path:
     assert spec
     assert spec.submodule_search_locations
     return Path(next(iter(spec.submodule_search_locations)))
+
+
+@functools.lru_cache(maxsize=256)
+def _instance(kernel: Path, session: str) -> Path:
+    name = _file_name(session.partition(":")[2] or session)
+    return kernel / "channels" / kind_of(session) / name
+
+
+@functools.lru_cache(maxsize=256)
+def _session(var: Path, session: str) -> Path:
+    """The checksum keeps keys apart where file names ignore case."""
+    name = _file_name(session.replace(":", "-", 1))
+    return var / "sessions" / f"{name}-{_checksum(session)}"
 
 
 def _file_name(text: str) -> str:

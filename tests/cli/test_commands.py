@@ -92,7 +92,7 @@ def test_operations_are_tasks_in_the_repository_and_in_the_kernel(cli):
 def test_no_model_library_is_imported_until_it_is_needed(cli):
     listing = "from duoduo.operations import registry as r; [r.load(g) for g in r.groups()]"
     listing += "; import duoduo.cli.chat"
-    for code in (listing, "import duoduo.daemon.__main__"):
+    for code in (listing, "import duoduo.daemon.process"):
         loaded = cli(
             "-c", f"{code}; import sys; print(*sys.modules)", program=sys.executable
         ).stdout.split()

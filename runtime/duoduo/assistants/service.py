@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from duoduo.assistants.connections import Connection, Connections
 from duoduo.assistants.mail import Mail
-from duoduo.assistants.visit import Visit
 from duoduo.events import Json
 from duoduo.memory.memory import Memory
 from duoduo.refusal import Failure, Refusal
 
 if TYPE_CHECKING:
+    from duoduo.assistants.visit import Visit
     from duoduo.tools.fetch import Fetcher
 
 MAX_DOCUMENT_BYTES = 65_536
@@ -24,7 +24,9 @@ class Assistants:
         self.connections = Connections(memory.store.home)
         self.mail = Mail(memory.store, self.connections)
 
-    def visit(self, digest: str) -> Visit:
+    def visit(self, digest: str) -> "Visit":
+        from duoduo.assistants.visit import Visit
+
         return Visit(self._memory, self.connections, self.mail, self.connections.holding(digest))
 
     def connect(

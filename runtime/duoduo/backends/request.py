@@ -139,6 +139,7 @@ class _Encoder:
         self._files = files
         self._limits = limits
         self._left_out = history.left_out(limits.left_out)
+        self._withdrawn = Withheld(events=self._left_out.events)
 
     def user(self, shown: Event[Input]) -> ModelMessage:
         text = inputs.input_text(
@@ -207,10 +208,10 @@ class _Encoder:
 
     def _with_pictures(self, text: str, event: Event) -> tuple[str, tuple[Image, ...]]:
         """An event's pictures, and its text with a word on those that the model will not see."""
-        attached = inputs.pictures(
-            self._history, [event], self._files, Withheld(events=self._left_out.events)
-        )
-        if attached and not self._limits.sees_images:
+        attached = inputs.pictures(self._history, [event], self._files, self._withdrawn)
+        if not attached:
+            return text, ()
+        if not self._limits.sees_images:
             return f"{text}\n\n{UNSEEN_IMAGES}", ()
         wanted = [each for each in attached if each.file not in self._left_out.pictures]
         images = tuple(filter(None, [readings.load(each, self._files) for each in wanted]))

@@ -1,9 +1,11 @@
 """Memory as the rest of duoduo uses it."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -11,15 +13,17 @@ from duoduo.events import EVERYONE, Event, Facts, Message, is_a
 from duoduo.memory import forgetting, lints, lookup
 from duoduo.memory.activation import Activation
 from duoduo.memory.forgetting import Target
-from duoduo.memory.line_history import LineHistory
 from duoduo.memory.meaning import Meaning
 from duoduo.memory.memory_pages import MemoryPages
-from duoduo.memory.recall import MAX_RESULTS, Hit, Recall
 from duoduo.memory.reminders import Reminders
 from duoduo.memory.writer import Writer
 from duoduo.refusal import Failure
 from duoduo.store.store import Store
 from duoduo.tool import Call, Outcome, Permissions, Tool, schema
+
+if TYPE_CHECKING:
+    from duoduo.memory.line_history import LineHistory
+    from duoduo.memory.recall import Hit, Recall
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +36,30 @@ class Memory:
         self.memory_pages = MemoryPages(store)
         self.activation = Activation(self.memory_pages)
         self._meaning = Meaning(store)
-        self.recall = Recall(self.memory_pages, self._meaning)
+        self._recall: Recall | None = None
         self.reminders = Reminders(self.memory_pages, self._meaning)
-        self.line_history = LineHistory(store.home.var / "cache" / "lines.db")
+
         self._loading = asyncio.Lock()
         self._is_loaded = False
-        self._indexed_after = -1  # The ledger's last event when Git's history was last indexed.
+        self._indexed_after = 0  # The ledger's last event when Git's history was last indexed.
         self._uncommitted: list[str] = []  # The changes that were made while Git was busy.
+
+    @property
+    def recall(self) -> "Recall":
+        """Like the next, it brings SQLite with it, which a resting daemon does not need."""
+        from duoduo.memory.recall import Recall
+
+        self._recall = self._recall or Recall(self.memory_pages, self._meaning)
+        return self._recall
+
+    @functools.cached_property
+    def line_history(self) -> "LineHistory":
+        from duoduo.memory.line_history import LineHistory
+
+        return LineHistory(self.store.home.var / "cache" / "lines.db")
+
+    async def close(self) -> None:
+        await (self._recall or self._meaning).close()
 
     async def load(self) -> None:
         """Read, in threads, all that grows with the years. Nothing depends on this but speed."""
@@ -140,10 +161,10 @@ class Memory:
     def problems(self) -> list[str]:
         git = self.store.git
         obstacle = git.obstacle() if self._is_waiting() or git.unfinished_work() else ""
-        own = [obstacle, self._meaning.problem, self.recall.backlog()]
+        own = [obstacle, self._meaning.problem, self._recall.backlog() if self._recall else ""]
         return [*self.memory_pages.problems(), *filter(None, own)]
 
-    async def _recall_for(self, permissions: Permissions, query: str) -> list[Hit]:
+    async def _recall_for(self, permissions: Permissions, query: str) -> list["Hit"]:
         asking = {message.seq for message in self.store.mailboxes.inbox(permissions.session)}
         is_partition = self.store.kinds.of(permissions.session).tends_memory
 
@@ -155,6 +176,8 @@ class Memory:
         return await self.recall.search(query, RECALL_RESULTS, permissions.audiences, allowed)
 
     async def _owners_words(self, query: str, audiences: Sequence[str]) -> list[str]:
+        from duoduo.memory.recall import MAX_RESULTS
+
         def allowed(event: Event) -> bool:
             return event.origin == "owner"
 
@@ -198,7 +221,7 @@ def shareable(event: Event) -> Event | None:
     return structs.replace(event, body=structs.replace(event.body, quoted=""))
 
 
-def _row(hit: Hit) -> str:
+def _row(hit: "Hit") -> str:
     place = f"{hit.ref} {hit.line}" if hit.line else hit.event_id
     text = hit.text if len(hit.text) <= 600 else f"{hit.text[:600]}…"
     return f"[{hit.ts[:10]} {place}] {hit.speaker}: {text}"

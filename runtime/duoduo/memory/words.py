@@ -5,8 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-import Stemmer
-
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _WORD = re.compile(f"[{_CJK}]+|[^\\W_{_CJK}]+")
 _IS_CJK = re.compile(f"[{_CJK}]")
@@ -102,6 +100,8 @@ def cut_into_sentences(text: str) -> Iterator[str]:
 
 def tokens(text: str) -> int:
     """A cautious count: three ASCII characters a token, and more than a token for any other."""
+    if text.isascii():
+        return (len(text) + 2) // 3
     ascii_length = len(text.encode("ascii", "ignore"))
     return (ascii_length + 2) // 3 + (len(text) - ascii_length) * 3 // 2
 
@@ -152,5 +152,7 @@ def _characters_and_pairs(run: str) -> list[str]:
 
 @functools.lru_cache(maxsize=20_000)
 def _stem(word: str) -> str:
+    import Stemmer
+
     stemmer = Stemmer.Stemmer("english", 0)  # One must not be shared between threads.
     return str(stemmer.stemWord(word))

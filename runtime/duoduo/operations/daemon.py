@@ -50,7 +50,10 @@ def _wait_until_up(context: Context, service: str) -> None:
 @operation("daemon run", "caller")
 def run(context: Context) -> None:
     """Run the daemon in the foreground."""
-    os.execve(dispatch.DAEMON[0], dispatch.DAEMON, os.environ | context.home.variables())
+    import runpy
+
+    os.environ.update(context.home.variables())
+    runpy.run_module("duoduo.daemon", run_name="__main__")
 
 
 @operation("daemon stop", "caller")

@@ -19,7 +19,8 @@ def decode(raw: bytes, path: Path) -> str:
 def read(path: Path) -> str:
     """A file's text; empty only if there is no such file."""
     try:
-        return decode(path.read_bytes(), path)
+        with open(path, "rb", buffering=0) as file:  # A turn reads dozens.
+            return decode(file.readall(), path)
     except FileNotFoundError:
         return ""
     except OSError as error:

@@ -3,7 +3,6 @@
 All of them follow from the spine.
 """
 
-import functools
 import hashlib
 import os
 from collections.abc import Collection, Iterator
@@ -41,7 +40,7 @@ Box = Literal["inbox", "outbox"]
 
 class Mailboxes:
     def __init__(self, home: Home, projections: Projections, sessions: SessionRegistry) -> None:
-        self._folder = functools.lru_cache(maxsize=512)(home.session)
+        self._folder = home.session
         self._projections = projections
         self._spine = projections.spine
         self._retractions = projections.folder / "retracted"

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from duoduo.backends.backend import OUTAGES
 from duoduo.events import Json, PartitionRan, RunOutcome
@@ -14,11 +15,13 @@ from duoduo.sessions.remembering import Remembering
 from duoduo.sessions.turn import Runner
 from duoduo.store import keys
 from duoduo.store.state_files import State, StateFile
-from duoduo.subconscious.partitions import Partition, playlist
-from duoduo.subconscious.run import Run, settings_of
+from duoduo.subconscious.partitions import Partition, playlist, settings_of
 from duoduo.subconscious.signals import Inbox
 from duoduo.subconscious.staleness import Gap, Staleness
 from duoduo_base.backoff import Backoff
+
+if TYPE_CHECKING:
+    from duoduo.subconscious.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -175,7 +178,7 @@ class Subconscious:
         }
 
     def _config_of(self, partition: Partition) -> Json:
-        settings = settings_of(self._runner, partition)
+        settings = settings_of(self._store, partition)
         runtime = settings[keys.RUNTIME]
         model = settings[keys.model(runtime)]
         if not model and runtime == "builtin":
@@ -220,6 +223,8 @@ class Subconscious:
     async def _run(
         self, partition: Partition, last: LastRun | None
     ) -> tuple[PartitionRan, LastRun]:
+        from duoduo.subconscious.run import Run
+
         run = Run(self._runner, self._memory, self._remembering, partition)
         outcome, error = await self._attempt(run)
         record = PartitionRan(partition.name, outcome, tuple(run.done), run.tokens, error)
@@ -232,7 +237,7 @@ class Subconscious:
         attempts = _count_attempt(run, outcome, last.attempts if last else {})
         return record, LastRun(self._store.clock.time(), outcome, failures, attempts)
 
-    async def _attempt(self, run: Run) -> tuple[RunOutcome, str]:
+    async def _attempt(self, run: "Run") -> tuple[RunOutcome, str]:
         self._running = run.partition.name
         try:
             async with self._store.git.commits_awaited():
@@ -247,7 +252,7 @@ class Subconscious:
         return RunOutcome.SUCCESS, ""
 
 
-def _count_attempt(run: Run, outcome: RunOutcome, earlier: dict[str, int]) -> dict[str, int]:
+def _count_attempt(run: "Run", outcome: RunOutcome, earlier: dict[str, int]) -> dict[str, int]:
     """Count a bad result against the signal that gave it, and set that aside after the last."""
     is_bad = outcome in (RunOutcome.TIMEOUT, RunOutcome.INVALID_OUTPUT)
     if run.current is None or run.done or not is_bad:

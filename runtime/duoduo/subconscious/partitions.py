@@ -12,7 +12,8 @@ from duoduo.home import Home, defaults
 from duoduo.refusal import Refusal
 from duoduo.session_kinds import PARTITION
 from duoduo.store import descriptors, files
-from duoduo.store.settings import ModelChoice
+from duoduo.store.settings import ModelChoice, Settings
+from duoduo.store.store import Store
 
 _LISTED = re.compile(r"^\s*(?:[-*+]|\d+[.)])\s+(?:\[.\]\s*)?`?([\w.-]+)", re.MULTILINE)
 
@@ -97,3 +98,8 @@ def _load(path: Path) -> Partition:
     given |= {key: value for key, value in shipped.values.items() if key.startswith("contract.")}
     settings = decode_settings(given, PartitionSettings, descriptor.where)
     return Partition(name, path.parent, descriptor.body, settings)
+
+
+def settings_of(store: Store, partition: Partition) -> Settings:
+    path = partition.folder / "CLAUDE.md"
+    return store.config.host().under_choice("partition", path, partition.settings)

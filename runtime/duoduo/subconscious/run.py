@@ -18,18 +18,13 @@ from duoduo.store import keys
 from duoduo.store.settings import Settings
 from duoduo.subconscious import partition_input, rule_based
 from duoduo.subconscious.partition_tools import PartitionTools, workspace
-from duoduo.subconscious.partitions import Partition, Role
+from duoduo.subconscious.partitions import Partition, Role, settings_of
 from duoduo.subconscious.signals import Inbox, Signal
 from duoduo.tool import Permissions
 from duoduo.tools.file_tools import Reader
 from duoduo_base import atomic
 
 LOW_BUDGET = 0.2  # With less than this share of either budget left, no further item is started.
-
-
-def settings_of(runner: Runner, partition: Partition) -> Settings:
-    path = partition.folder / "CLAUDE.md"
-    return runner.store.config.host().under_choice("partition", path, partition.settings)
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ class Run:
         return min(time_left, 1 - self.tokens / budget.budget_tokens) < LOW_BUDGET
 
     async def _item(self, signal: Signal, writer: Writer) -> Item:
-        settings = settings_of(self.runner, self.partition)
+        settings = settings_of(self.runner.store, self.partition)
         model = await self.runner.runtimes[settings[keys.RUNTIME]].prepare(settings)
         self.memory.memory_pages.reconcile(signal.audience)
         return Item(signal, writer, settings, model, self._sources(signal, model))

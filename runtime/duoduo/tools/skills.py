@@ -1,9 +1,11 @@
 """Skills: `SKILL.md` folders. The prompt lists them, and the model reads the one that it needs."""
 
+import functools
 import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import groupby
@@ -13,6 +15,7 @@ from duoduo.events import AcceptSkill
 from duoduo.home import Home, defaults
 from duoduo.refusal import Failure, Refusal
 from duoduo.store import descriptors, files
+from duoduo.store.changed_files import is_settled, stamp_of
 from duoduo.store.prompts import prompt
 from duoduo.store.state_files import State, StateFile
 from duoduo.store.store import Store
@@ -67,7 +70,8 @@ class Skills:
 
     def _guides(self, workspace: Path) -> list[Skill]:
         """One of the two is often a link to the other, and is then read once."""
-        paths = {(workspace / name).resolve() for name in _GUIDES}
+        present = [name for name in _GUIDES if os.path.exists(f"{workspace}/{name}")]
+        paths = {(workspace / name).resolve() for name in present}
         inside = [path for path in paths if path.parent == workspace and path.name in _GUIDES]
         return [self._guide(path) for path in sorted(inside) if path.is_file()]
 
@@ -95,9 +99,9 @@ class Skills:
 
     def _read(self, path: Path, trusted: bool) -> Skill:
         try:
-            name, description = _heading(path, trusted)
             if trusted:
-                return Skill(name, description, path, SkillState.LOADED)
+                return _trusted(path)
+            name, description = _heading(path, trusted=False)
             digest = _digest(path.parent)
             return Skill(name, description, path, self._state(path, digest), digest)
         except (Failure, OSError) as error:
@@ -122,6 +126,18 @@ def _rows(skills: list[Skill]) -> Iterator[str]:
             yield f"- {skill.path.parent.name}: {skill.description}"
 
 
+def _trusted(path: Path) -> Skill:
+    """Every turn lists these, and they seldom change."""
+    stamp = stamp_of(path, follow_links=True)
+    return _read_trusted(path, stamp if is_settled(stamp) else object())
+
+
+@functools.lru_cache(maxsize=2 * MAX_SKILLS)
+def _read_trusted(path: Path, version: object) -> Skill:
+    name, description = _heading(path, trusted=True)
+    return Skill(name, description, path, SkillState.LOADED)
+
+
 def _heading(path: Path, trusted: bool) -> tuple[str, str]:
     """A skill's name and description."""
     # A workspace's links are not followed: they could lead to a file that the agent may not read.
@@ -135,7 +151,12 @@ def _heading(path: Path, trusted: bool) -> tuple[str, str]:
 
 
 def _skill_files(roots: Iterable[Path]) -> list[Path]:
-    return [path for root in roots for path in sorted(root.glob("*/SKILL.md"))]
+    found = []
+    for root in filter(os.path.isdir, roots):
+        with suppress(PermissionError):
+            names = [f"{name}/SKILL.md" for name in sorted(os.listdir(root))]
+            found += [root / name for name in names if os.path.exists(f"{root}/{name}")]
+    return found
 
 
 def _header_values(text: str, path: Path) -> Mapping[str, object]:
