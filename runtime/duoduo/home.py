@@ -52,6 +52,7 @@ def kind_of(session: str) -> str:
     return session.partition(":")[0] if ":" in session else "api"
 
 
+@functools.cache
 def defaults() -> Path:
     """The shipped `kernel` and `skills` folders."""
     from importlib.util import find_spec

@@ -1,8 +1,10 @@
 """Starting quickly."""
 
 import gc
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 
 @contextmanager
@@ -14,3 +16,19 @@ def imports_uncollected() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def lazy_pattern(source: str, flags: int = 0) -> re.Pattern[str]:
+    """Like `re.compile`, but at first use. The patterns for prose are slow to compile."""
+    return cast("re.Pattern[str]", _LazyPattern(source, flags))
+
+
+class _LazyPattern:
+    def __init__(self, source: str, flags: int) -> None:
+        self._source = source
+        self._flags = flags
+
+    def __getattr__(self, name: str) -> object:
+        member = getattr(re.compile(self._source, self._flags), name)
+        setattr(self, name, member)
+        return member

@@ -215,6 +215,7 @@ def _areas() -> dict[str, str]:
     return _AREAS | declared
 
 
+@functools.lru_cache(maxsize=1024)
 def _area(key: str) -> str:
     for pattern, area in _areas().items():
         if re.fullmatch(pattern, key):

@@ -7,11 +7,12 @@ from itertools import groupby
 
 from duoduo.events import Line
 from duoduo.refusal import Refusal
+from duoduo.starting import lazy_pattern
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _WEEKDAY = "|".join(_WEEKDAYS)
-_STAMP = re.compile(r" \(said \d{4}-\d\d-\d\d\)")
-_RELATIVE = re.compile(
+_STAMP = lazy_pattern(r" \(said \d{4}-\d\d-\d\d\)")
+_RELATIVE = lazy_pattern(
     rf"""\b(?:today|tonight|tomorrow|yesterday|ago|on\ (?:{_WEEKDAY})
         |(?:this|next|last|coming)\ (?:{_WEEKDAY}|week|weekend|month|year|morning|afternoon|evening)
         |in\ \w+\ (?:hour|day|week|month|year)s?
@@ -21,7 +22,7 @@ _RELATIVE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # With these, a day is where something starts or repeats, not where it ends.
-_LASTING = re.compile(
+_LASTING = lazy_pattern(
     r"\b(?:from|start\w*|since|as of|after(?! tomorrow)|begin\w*|every|always|never|birthday)\b"
     r"|起|开始|開始|以后|以後|每|生日",
     re.IGNORECASE,
@@ -33,7 +34,7 @@ _DAYS_AHEAD = (
     (re.compile(r"\btomorrow\b|^Tomorrow\b|明[天早晚]"), 1),
     (re.compile(r"\b(?:tonight|today at \d|this (?:afternoon|evening))|^Tonight\b|今晚"), 0),
 )
-_NAMED_DAY = re.compile(rf"\b(this|next) ({_WEEKDAY})\b", re.IGNORECASE)
+_NAMED_DAY = lazy_pattern(rf"\b(this|next) ({_WEEKDAY})\b", re.IGNORECASE)
 
 
 def day_of(ts: str) -> date:

@@ -7,19 +7,20 @@ anything less is at most a candidate.
 import re
 
 from duoduo.memory import dates, words
+from duoduo.starting import lazy_pattern
 
 MAX_STATEMENT = 500
 MAX_STATEMENTS = 100  # In one message.
 _LONG_MESSAGE = 600
 
-_FENCED = re.compile(r"^ {0,3}(```|~~~).*?(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
-_FORWARDED = re.compile(
+_FENCED = lazy_pattern(r"^ {0,3}(```|~~~).*?(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
+_FORWARDED = lazy_pattern(
     r"^\W{0,20}(?:forwarded message|original message|begin forwarded|转发|轉發|轉寄).*",
     re.IGNORECASE | re.MULTILINE | re.DOTALL,
 )
-_BLOCKQUOTE = re.compile(r"^ {0,3}>.*$", re.MULTILINE)
-_LONG_QUOTATION = re.compile(r"\"[^\"]{40,4000}\"|“[^“”]{40,4000}”|「[^「」]{20,4000}」")
-_INTRODUCED = re.compile(
+_BLOCKQUOTE = lazy_pattern(r"^ {0,3}>.*$", re.MULTILINE)
+_LONG_QUOTATION = lazy_pattern(r"\"[^\"]{40,4000}\"|“[^“”]{40,4000}”|「[^「」]{20,4000}」")
+_INTRODUCED = lazy_pattern(
     r"\b(?:summari[sz]e|translate|proofread|review|read|rewrite|says?|said|wrote|writes|reads"
     r"|sent me|this|following|e-?mail|document|page|text|article|file)\b[^:.!?\n]{0,60}:(?:\s|$)"
     r"|(?:总结|總結|翻译|翻譯|如下|以下|写道|寫道|说|說)[^：:。\n]{0,20}[：:]",
@@ -32,40 +33,42 @@ _POLITE = (
 )
 _POLITE_CHINESE = r"(?:[请請]你?|麻[烦煩]你?|[帮幫]我|你要|多多[，,]?){0,3}"
 _AFTER_CUE = r"(?P<pause>[\s:：,，—-]*)"
-_REMEMBER = re.compile(
+_REMEMBER = lazy_pattern(
     rf"(?:{_POLITE}remember\b(?P<that> that\b| this(?=:))?"
     rf"|{_POLITE_CHINESE}[记記](?:住|一下|下)){_AFTER_CUE}",
     re.IGNORECASE,
 )
-_STANDING = re.compile(
+_STANDING = lazy_pattern(
     rf"{_POLITE}(?:from now on|from here on)\b"
     r"|[请請]?(?:[从從][现現]在(?:[开開]始|起)|[从從]今(?:以[后後]|往[后後]|天起)"
     r"|[以今][后後][，,]?(?=[都请請]|一律))",
     re.IGNORECASE,
 )
-_WEAK_CUE = re.compile(
+_WEAK_CUE = lazy_pattern(
     rf"(?:{_POLITE}(?:(?:keep|bear) in mind|(?:don['’]?t|do not) forget(?= that)|note(?= that|:)"
     r"|going forward|in (?:the )?future(?=,)|merk dir|recuerda|retiens)\b,?"
     r"(?: (?:that|dass|que)\b)?"
     rf"|{_POLITE_CHINESE}(?:[记記]得|[别別]忘了)){_AFTER_CUE}",
     re.IGNORECASE,
 )
-_QUESTION = re.compile(r"[?？]$|[吗嗎呢]\W*$|怎[么麼样樣]|如何|[为為]什[么麼]")
-_POLITE_QUESTION = re.compile(r"(?:can|could|will) you (?:please )?remember that\b", re.IGNORECASE)
-_LAUGHTER = re.compile(r"\b(?:(?:ha|he){2,}h?|lol|lmao|jk)\b|哈哈|😂|🤣", re.IGNORECASE)
-_THIS_PROJECT = re.compile(
+_QUESTION = lazy_pattern(r"[?？]$|[吗嗎呢]\W*$|怎[么麼样樣]|如何|[为為]什[么麼]")
+_POLITE_QUESTION = lazy_pattern(
+    r"(?:can|could|will) you (?:please )?remember that\b", re.IGNORECASE
+)
+_LAUGHTER = lazy_pattern(r"\b(?:(?:ha|he){2,}h?|lol|lmao|jk)\b|哈哈|😂|🤣", re.IGNORECASE)
+_THIS_PROJECT = lazy_pattern(
     r"\bthis (?:project|repo|repository|codebase|folder|workspace)\b"
     r"|(?:[这這][个個]?|本)(?:项目|項目|專案|仓库|倉庫)",
     re.IGNORECASE,
 )
 # What only points at the moment, or back at a shared past.
-_PASSING = re.compile(
+_PASSING = lazy_pattern(
     r"(?:this|these|that|it|when|how|what|who|where|why|me|if|time|the time)\b|了", re.IGNORECASE
 )
-_OPENS_CLAUSE = re.compile(
+_OPENS_CLAUSE = lazy_pattern(
     r"(?:i|my|we|our|the|an?|in|on|at|for|all|every|you (?:should|must))\b", re.IGNORECASE
 )
-_SUBJECT_THEN_VERB = re.compile(
+_SUBJECT_THEN_VERB = lazy_pattern(
     r"""(?:(?!(?:[Ii]|we|you|they|he|she|who|when|where|which|that|from|in|at|with|the)\b)
           \S+\ ){1,5}?
         (?:is|are|has|have|should|must|will|can|cannot|[a-z]+n['’]t)\ \S
@@ -73,23 +76,23 @@ _SUBJECT_THEN_VERB = re.compile(
       | \S+\ (?!was\b)[a-z]+[^\Ws]s\ (?:(?:at|on|every|the|an?|my)\b|\d)""",
     re.VERBOSE,
 )
-_ABOUT_ME = re.compile(
+_ABOUT_ME = lazy_pattern(
     r"(?:my|our) .{1,60} (?:is|are) |I(?:['’]m| am) |我.{0,20}(?:是|不|叫|在|喜[欢歡]|[过過]敏)",
     re.IGNORECASE,
 )
-_FORGET = re.compile(
+_FORGET = lazy_pattern(
     r"\b(?:(?<!n't )(?<!not )forget|erase|delete|remove|vergiss|lösch|olvid|borr|oubli|effac"
     r"|esque[cç])|(?<![别別])忘|[删刪]",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(r"\d+(?:[ .,:/-]\d+)*")
-_LIST_MARK = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
-_FILLER = re.compile(
+_NUMBER = lazy_pattern(r"\d+(?:[ .,:/-]\d+)*")
+_LIST_MARK = lazy_pattern(r"^\s*(?:[-*•]|\d+[.)])\s+")
+_FILLER = lazy_pattern(
     r"^(?:(?:actually|by the way|btw|also|well|oh)\b,? |no, |(?:其实|对了|不对)[，,]?)+",
     re.IGNORECASE,
 )
 
-_PREFERENCE = re.compile(
+_PREFERENCE = lazy_pattern(
     r"""\bI(?:['’]d|['’]ll|\ would|\ will|\ do)?\ (?:\w+ly\ |much\ |just\ |also\ |simply\ )?
         (?:prefer|favou?r|dislike|hate|detest|despise|loathe|abhor|avoid|refuse|insist|require
           |prioriti[sz]e|value|rather|always|never|only|exclusively|strictly|must|follow|adhere
@@ -119,7 +122,7 @@ _PREFERENCE = re.compile(
       | ^[请請]?(?:[总總]是|永[远遠]|千[万萬][别別]|不要再|一律|[以今][后後].{0,12}[都别別不])""",
     re.IGNORECASE | re.VERBOSE,
 )
-_CORRECTION = re.compile(
+_CORRECTION = lazy_pattern(
     r"""^(?:no|nope|wrong|actually)\b[,.!—:-]*\ (?:\S+\ ){0,8}
         (?:not|instead|should|use|meant|rather)\b
       | \b(?:that['’]?s|that\ is|you['’]re|you\ are|this\ is)
@@ -133,7 +136,7 @@ _CORRECTION = re.compile(
       | 不是.{1,20}(?:而是|[，,]是) | 我[说說](?:[过過]|的是) | ^(?:[请請]?不要|[别別]再)""",
     re.IGNORECASE | re.VERBOSE,
 )
-_NEGATION = re.compile(r"\b(?:not|no|never|dislike|hate|avoid)\b|n't|[不别別没沒]|[讨討][厌厭]")
+_NEGATION = lazy_pattern(r"\b(?:not|no|never|dislike|hate|avoid)\b|n't|[不别別没沒]|[讨討][厌厭]")
 
 
 def first_hand(text: str) -> str:

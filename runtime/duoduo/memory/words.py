@@ -5,10 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from duoduo.starting import lazy_pattern
+
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff"
-_WORD = re.compile(f"[{_CJK}]+|[^\\W_{_CJK}]+")
-_IS_CJK = re.compile(f"[{_CJK}]")
-_ACCENT = re.compile("[\u0300-\u036f]")
+_WORD = lazy_pattern(f"[{_CJK}]+|[^\\W_{_CJK}]+")
+_IS_CJK = lazy_pattern(f"[{_CJK}]")
+_ACCENT = lazy_pattern("[\u0300-\u036f]")
 _STROKED_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
 _STOP = frozenset(
@@ -24,22 +26,22 @@ _STOP = frozenset(
     )
 )
 
-_QUOTATION_OR_END = re.compile(
+_QUOTATION_OR_END = lazy_pattern(
     r"""(?P<quotation>(?<![A-Za-z0-9])"[^"]{1,4000}"|“[^“”]{1,4000}”|「[^「」]{1,4000}」)
       | (?P<stop>[.!?]\)?(?=[ \t]))
       | [。！？]+ | \n""",
     re.VERBOSE,
 )
-_LAST_WORD = re.compile(r"[\w.]*$")
-_NEXT_WORD = re.compile(r"\s*(\S{0,20})")
-_ABBREVIATION = re.compile(
+_LAST_WORD = lazy_pattern(r"[\w.]*$")
+_NEXT_WORD = lazy_pattern(r"\s*(\S{0,20})")
+_ABBREVIATION = lazy_pattern(
     r"""mr|mrs|ms|dr|prof|st|sr|jr|mt|approx|ca|incl|excl|vs|cf|esp|dept|nr|bzw|ggf
       | apt|ext|max|est|tel|vol|ave
       | (?:[^\W\d]\.)+[^\W\d]""",
     re.IGNORECASE | re.VERBOSE,
 )
-_MAYBE_ABBREVIATION = re.compile(r"[A-Z][a-z]{0,4}|\w*str|\d\d?|[b-df-hj-np-tv-xz]+|etc|[a-z]")
-_OPENER = re.compile(
+_MAYBE_ABBREVIATION = lazy_pattern(r"[A-Z][a-z]{0,4}|\w*str|\d\d?|[b-df-hj-np-tv-xz]+|etc|[a-z]")
+_OPENER = lazy_pattern(
     r"""(?:i|my|we|our|you|your|he|his|she|her|they|their|it|the|this|that|there|also|and|but|oh|so
       |please|thanks|what|when|where|which|who|why|how|can|could|do|does|is|are|remember|forget
       |now|btw|by|anyway)\b""",

@@ -50,14 +50,15 @@ def read(header: str, path: Path, first_line: int) -> dict[str, Setting]:
 
 
 def _settings(header: str) -> dict[str, Setting]:
-    root = parser().compose(header)
+    reader = parser()
+    root = reader.compose(header)
     if root is None:
         return {}
     if not isinstance(root, MappingNode):
         raise _Fault(root.start_mark.line, "each setting must look like `key: value`")
     _check_plain(root, set())
     found: dict[str, Setting] = {}
-    _collect(root, "", found)
+    _collect(reader, root, "", found)
     return found
 
 
@@ -77,15 +78,15 @@ def _check_plain(node: Node, visited: set[int]) -> None:
         _check_plain(child, visited)
 
 
-def _collect(mapping: Node, prefix: str, found: dict[str, Setting]) -> None:
+def _collect(reader: YAML, mapping: Node, prefix: str, found: dict[str, Setting]) -> None:
     for name, node in mapping.value:
         key = _normalised(prefix + name.value.strip())
         if isinstance(node, MappingNode) and not key.startswith(TABLES):
-            _collect(node, f"{key}.", found)
+            _collect(reader, node, f"{key}.", found)
         elif key in found:
             raise _Fault(name.start_mark.line, f"{key} is set twice")
         else:
-            found[key] = Setting(name, node, parser().constructor.construct_document(node))
+            found[key] = Setting(name, node, reader.constructor.construct_document(node))
 
 
 def _normalised(key: str) -> str:
