@@ -36,7 +36,7 @@ lint: .venv/full
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -q -n auto -m "not heavy"
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not heavy"
 
 test-all: test
 	$(BIN)/pytest -q -m heavy

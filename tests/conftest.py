@@ -1,9 +1,11 @@
+import gc
 import shutil
 
 import pytest
 
+from duoduo.store import descriptors
 from duoduo.testing.model import ScriptedModel
-from tests.harness import Cli, Duo
+from tests.harness import Cli, Duo, git
 
 
 @pytest.fixture
@@ -13,12 +15,27 @@ def model():
         assert scripted.rejected == [], "the server was sent a request that a real one would refuse"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # What was imported stays, and each collection would look through it again.
+
+
+@pytest.fixture(scope="session")
+def new_home(tmp_path_factory):
+    """A home as `init` makes it. Copying one takes a tenth of the time."""
+    program = Cli(tmp_path_factory.mktemp("new"), {})
+    program("init")
+    descriptors.update(program.home.kernel / "config/global.md", {"recall.embeddings": False})
+    git(program.home, "commit", "--quiet", "--all", "--message", "Edit by hand")
+    git(program.home, "gc", "--quiet")
+    shutil.rmtree(program.home.sockets)
+    return program.home.root
+
+
 @pytest.fixture
-async def duo(tmp_path, model):
+async def duo(tmp_path, model, new_home):
     daemon = Duo(tmp_path, model)
+    shutil.copytree(new_home, daemon.home.root, copy_function=shutil.copy)
     await daemon.start()
-    daemon.configure({"recall.embeddings": False})
-    daemon.commit()
     yield daemon
     await daemon.stop()
     shutil.rmtree(daemon.home.sockets, ignore_errors=True)

@@ -35,6 +35,13 @@ def require(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def git(home, *arguments):
+    """Run Git in a home's kernel, as its owner would."""
+    identity = ["-c", "user.name=owner", "-c", "user.email=owner@localhost"]
+    command = ["git", "-C", str(home.kernel), *identity, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
 def until(condition, seconds=40):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -248,9 +255,7 @@ class Duo:
         return [json.loads(path.read_text()) for path in paths]
 
     def git(self, *arguments):
-        identity = ["-c", "user.name=owner", "-c", "user.email=owner@localhost"]
-        command = ["git", "-C", str(self.home.kernel), *identity, *arguments]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        return git(self.home, *arguments)
 
     def commit(self):
         """Commit the test's own edits to the kernel, as an owner might."""

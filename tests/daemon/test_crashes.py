@@ -20,6 +20,7 @@ def bubblewrap():
     require(sandbox.available(os.environ["PATH"]), "bubblewrap")
 
 
+@pytest.mark.heavy
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_a_kill_at_every_commit_point_loses_and_doubles_nothing(tmp_path, model, shard):

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,16 +63,27 @@ class _Handler(BaseHandler):
         return {key: setting.value for key, setting in found.items() if setting.value is not None}
 
 
+_BY_TEXT: dict[str, Descriptor] = {}
+_MOST_TEXTS = 512
+
+
 def load(path: Path) -> Descriptor:
     return parse(files.read(path), path)
 
 
 @functools.lru_cache(maxsize=512)
 def parse(text: str, path: Path) -> Descriptor:
-    first_line = text.count("\n", 0, _bounds(text, path).header_start) + 1
-    handler = _Handler(path, first_line)
-    values, body = frontmatter.parse(text, handler=handler)
-    return Descriptor(path, values, handler.lines, body)
+    """Many descriptors have the same text, and YAML is slow to read."""
+    known = _BY_TEXT.get(text)
+    if known is None:
+        first_line = text.count("\n", 0, _bounds(text, path).header_start) + 1
+        handler = _Handler(path, first_line)
+        values, body = frontmatter.parse(text, handler=handler)
+        known = Descriptor(path, values, handler.lines, body)
+        if len(_BY_TEXT) >= _MOST_TEXTS:
+            _BY_TEXT.clear()
+        _BY_TEXT[text] = known
+    return replace(known, path=path)
 
 
 def edited(path: Path, changes: dict[str, Any]) -> str:
