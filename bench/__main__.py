@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-names = [name for name in names if name not in ("__main__", "homes")]
+names = [name for name in names if name not in ("__main__", "agents", "homes", "old_home")]
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
     "--data",

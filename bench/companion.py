@@ -22,6 +22,7 @@ def measure(owner):
     process = psutil.Process(owner.pid)
     time.sleep(3)
     paints = log.read_text().count(PAINTED)
+    assert paints, "Qt's log does not even show the first painting"
     used = sum(process.cpu_times()[:2])
     time.sleep(SECONDS)
     share = (sum(process.cpu_times()[:2]) - used) / SECONDS
@@ -34,7 +35,7 @@ def run(data):
         private_desktop() as desktop,
         tempfile.TemporaryDirectory() as root,
     ):
-        logging = {"QT_LOGGING_RULES": "qt.widgets.painting.debug=true"}
+        logging = {"QT_LOGGING_RULES": "qt.widgets.painting=true", "QT_FORCE_STDERR_LOGGING": "1"}
         cli = Cli(Path(root), model.variables() | logging | {"HF_HUB_OFFLINE": "1"})
         owner = Owner(cli, desktop)
         try:

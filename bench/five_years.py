@@ -15,7 +15,7 @@ from statistics import median
 from tests.harness import Cli
 
 from bench import old_home
-from bench.homes import home
+from bench.homes import home, seconds
 from duoduo.core import Core
 from duoduo.events import Event, Input, Message, ModelUsage, Reply
 from duoduo.home import Home
@@ -35,12 +35,6 @@ def script(request):
     if request.user.endswith("touch one") and not request.after_tool:
         return call("Shell", command="date > many/0/0.txt", write=True)
     return "Hello there."
-
-
-def seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 def operate(cli: Cli, name: str, **arguments):

@@ -1,10 +1,9 @@
 """A spine of a million events against an empty home, and recall over a million against 100,000."""
 
-import itertools
 import random
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
@@ -12,21 +11,17 @@ import psutil
 from playwright.sync_api import sync_playwright
 from tests.harness import MAIN, Cli
 
-from bench.homes import home
+from bench.homes import home, seconds
+from bench.old_home import sentence
 from duoduo.core import Core
 from duoduo.events import Cleared, Event, Message, ModelUsage, Reply
 from duoduo.operations.web import VIEWS
 from duoduo.testing.clock import FakeClock
 from duoduo.testing.model import ScriptedModel
 
-WORDS = [
-    "".join(parts)
-    for parts in itertools.product([a + b for a in "bdgklmnprtvz" for b in "aiou"], repeat=3)
-][:50_000]
 SHOWN = """() => document.querySelector(
   '.entry, .welcome, main :is(.empty, .tiles, .routine, summary, .list:not(.events))'
 )"""
-ZIPF = list(itertools.accumulate(1 / (rank + 10) for rank in range(len(WORDS))))
 
 
 def run(data: Path) -> Iterator[str]:
@@ -57,9 +52,8 @@ def fill(cli: Cli, count: int) -> None:
         drafts = []
         for seq in range(store.spine.seq + 1, store.spine.seq + 2500, 3):
             session = MAIN if (number := chance.randrange(200)) == 0 else f"stdio:{number}"
-            said, reply = (
-                " ".join(chance.choices(WORDS, cum_weights=ZIPF, k=12)) for _ in range(2)
-            )
+            said = sentence(chance)
+            reply = sentence(chance)
             drafts.append(Event(session, Message(said, passive=True), "owner", "stdio"))
             drafts.append(Event(session, Reply(reply, (f"e{seq}",), silent=True)))
             drafts.append(
@@ -69,12 +63,6 @@ def fill(cli: Cli, count: int) -> None:
         clock.jump(365 * 86_400 * 2500 / count)
     store.door.record(MAIN, Cleared())
     store.close()
-
-
-def seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 def _life(cli: Cli) -> tuple[float, float, int]:
@@ -116,7 +104,7 @@ def _query_time(cli: Cli) -> float:
     cli("daemon", "restart")
     cli("recall", "index everything first")
     chance = random.Random(8)
-    queries = [" ".join(chance.choices(WORDS, cum_weights=ZIPF, k=5)) for _ in range(50)]
+    queries = [sentence(chance, 5) for _ in range(50)]
     return seconds(
         lambda: [cli.client.operate("recall", {"query": query}, print) for query in queries]
     )
