@@ -13,7 +13,7 @@ from statistics import median
 import psutil
 
 from bench.agents import Agent, Duoduo, Hermes, Nanobot
-from bench.scale import seconds
+from bench.homes import seconds
 from duoduo.testing.model import ScriptedModel
 
 ROUNDS = 3

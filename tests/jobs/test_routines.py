@@ -92,6 +92,7 @@ async def test_a_job_with_nothing_to_say_is_silent_and_an_attachment_travels(duo
     "zone", ["America/New_York", "Europe/Berlin", "Australia/Lord_Howe", "Asia/Shanghai"]
 )
 @pytest.mark.timeout(400)
+@pytest.mark.heavy
 async def test_a_simulated_year_fires_once_a_day_at_the_right_wall_time(duo, zone):
     chance, local = random.Random(zone), ZoneInfo(zone)
     hour = (
@@ -379,6 +380,7 @@ async def test_runs_count_against_the_caps_without_pausing_the_routine(duo, mode
 
 @pytest.mark.parametrize("shard", range(2))
 @pytest.mark.timeout(400)
+@pytest.mark.heavy
 def test_a_kill_around_a_fire_never_runs_it_twice(tmp_path, model, shard):
     (template := Cli(tmp_path / "template", {}))("init")
     (template.home.kernel / "jobs/once.md").write_text(

@@ -287,6 +287,7 @@ async def test_dossiers_lessons_and_grooves(duo, model):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.heavy
 async def test_a_simulated_year_stays_within_budget_and_traceable(duo, model):
     chance = random.Random(5)
     things = [a + b for a in ("ba", "ko", "mi", "su", "te") for b in ("lan", "rop", "vik", "dun")]

@@ -79,7 +79,7 @@ async def _locate(scene: Scene, where: Where, pointing: bool) -> Target:
     await scene.read()
     target = await scene.visit.do(targets.locate(scene.tab, where, pointing=pointing))
     if target.control.secret:
-        advice = "The owner fills it in, after `duoduo computer sign-in URL`."
+        advice = f"The owner fills it in, after `duoduo computer sign-in {scene.visit.url}`."
         raise Refusal("handed_off", f"That is a password or card field. {advice}")
     return target
 
