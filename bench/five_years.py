@@ -12,7 +12,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
-from tests.harness import Cli
+import psutil
+from tests.harness import Cli, until
 
 from bench import old_home
 from bench.homes import home, seconds
@@ -69,6 +70,12 @@ def five_year_home() -> Path:
     return KEPT
 
 
+def wait_until_idle(cli: Cli) -> None:
+    """A daemon reads its memory in the background for a while after it starts."""
+    process = psutil.Process(operate(cli, "daemon status")["pid"])
+    until(lambda: process.cpu_percent(interval=1) < 3, seconds=120)
+
+
 def compare(label: str, action: Callable[[Cli], object], empty: Cli, old: Cli) -> str:
     """The two take turns, so that a busy moment of the machine falls on both."""
     rounds = [[seconds(lambda cli=cli: action(cli)) for cli in (empty, old)] for _ in range(ROUNDS)]
@@ -83,6 +90,7 @@ def remember(cli: Cli) -> None:
 def ageing(empty: Cli, old: Cli) -> Iterator[str]:
     for cli in (empty, old):
         operate(cli, "tick", drain=True)
+        wait_until_idle(cli)
     yield compare("idle tick", lambda cli: operate(cli, "tick"), empty, old)
     yield compare("warm turn", lambda cli: cli.turn("stdio:new", "hi"), empty, old)
     long_one = old_home.NEVER_CLEARED

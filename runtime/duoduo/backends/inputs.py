@@ -1,6 +1,7 @@
 """People's messages and their files, as the model reads them."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 
 from duoduo.backends import readings
@@ -75,12 +76,17 @@ def _new_rows(history: History, shown: Event[Input]) -> str:
     if not history.new_rows:
         return ""
     inputs = history.inputs()
-    rows = []
-    for digest, row in history.new_rows.items():
-        holders = (each for each in inputs if digest in (each.body.board or ()))
-        if next(holders, inputs[0]) is shown:
-            rows.append(row)
+    here = set(shown.body.board or ())
+    if shown is inputs[0]:  # It also takes the rows that no input has recorded yet.
+        here |= history.new_rows.keys() - _recorded_rows(inputs)
+    elif here:
+        here -= _recorded_rows(takewhile(lambda each: each is not shown, inputs))
+    rows = [row for digest, row in history.new_rows.items() if digest in here]
     return "\n".join([NEW_ROWS, *rows]) if rows else ""
+
+
+def _recorded_rows(inputs: Iterable[Event[Input]]) -> set[str]:
+    return {digest for each in inputs for digest in each.body.board or ()}
 
 
 def _labelled(message: Event[Message]) -> str:

@@ -1,6 +1,8 @@
 """Published prices and windows, from the offline data of genai-prices."""
 
+import asyncio
 import functools
+import importlib
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,6 +10,11 @@ from duoduo.backends.backend import Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
+
+
+async def load() -> None:
+    """The data takes a quarter of a second to import, which other sessions must not wait for."""
+    await asyncio.to_thread(importlib.import_module, "genai_prices")
 
 
 def priced(usage: Usage, url: str = "") -> Usage:

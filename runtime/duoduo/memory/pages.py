@@ -63,7 +63,7 @@ class Page:
     def put(self, texts: Mapping[str, str]) -> None:
         """Reword the rows that have these ids, and add the others at the end."""
         waiting = dict(texts)
-        for row in list(self.rows(among=texts)):
+        for row in self._rows_among(texts):
             if waiting.pop(row.id, row.text) != row.text:
                 self._rows[row.number] = _row(row.id, texts[row.id])
         if waiting and self._rows[-1]:
@@ -71,9 +71,14 @@ class Page:
         self._rows[-1:-1] = [_row(line_id, text) for line_id, text in waiting.items()]
 
     def drop(self, ids: Collection[str]) -> None:
-        for row in reversed(list(self.rows(among=ids))):
-            if row.id in ids:
-                del self._rows[row.number]
+        for row in reversed(self._rows_among(ids)):
+            del self._rows[row.number]
+
+    def _rows_among(self, ids: Collection[str]) -> list[PageRow]:
+        """A long page seldom has the one line that is looked for, and a search tells quickly."""
+        if len(ids) == 1 and next(iter(ids)) not in self.text.lower():
+            return []
+        return [row for row in self.rows(among=ids) if row.id in ids]
 
 
 class Edit(NamedTuple):

@@ -6,6 +6,7 @@ import json
 import logging
 import mmap
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -148,7 +149,9 @@ class Spine:
             for line in file:
                 place = Place(day, offset)
                 offset += len(line)
-                event = self._decode(line, place) if line.endswith(b"\n") else None
+                if not line.endswith(b"\n") or 0 < _seq_at_start(line) <= after:
+                    continue
+                event = self._decode(line, place)
                 if event and event.seq > after:
                     yield event, place, line
 
@@ -244,8 +247,8 @@ class Spine:
         while high - low > 2048:
             middle = file.seek((low + high) // 2)
             file.readline()
-            event = self._next_whole(file, day)
-            if event and event.seq <= seq:
+            line = file.readline()
+            if line.endswith(b"\n") and 0 < _seq_at_start(line) <= seq:
                 low = file.tell()
             else:
                 high = middle
@@ -271,6 +274,12 @@ class Spine:
 
 def _encode(event: Json) -> bytes:
     return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _seq_at_start(line: bytes) -> int:
+    """The number of the event on a line, without reading its payload. 0 if it is not there."""
+    found = re.match(rb'\{"v": ?\d+, ?"seq": ?(\d{1,18}),', line)
+    return int(found[1]) if found else 0
 
 
 def _seq_of_whole(line: bytes) -> int:

@@ -133,7 +133,8 @@ def _put_back(checkpoints: Checkpoints, path: Path, state: str) -> None:
         elif mode == LINK:
             os.symlink(content, path.name, dir_fd=folder)
         else:
-            atomic.write_in(folder, path.name, content, mode=int(mode, 8))
+            # Thousands of waits for the disk would hold up the spine's. The copy stays anyway.
+            atomic.write_in(folder, path.name, content, mode=int(mode, 8), durable=False)
 
 
 def _set_folder_mode(parent: int, name: str, mode: int) -> None:
