@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -41,13 +42,18 @@ def type_in(cli, arguments, answers):
     return screen
 
 
-def test_options_connect_a_service(fresh):
+def test_options_connect_a_service_and_the_last_key_is_set_aside(fresh, model):
     with services.Anthropic(echo) as claude:
         options = ["model", "connect", "anthropic", "--url", claude.url, "--key", "-"]
         assert claude.name in fresh(*options, input=claude.key, status=2).stderr
         fresh(*options, "--model", claude.name, input=f"\u200b{claude.key}\n")
         assert fresh("chat", "-m", "hi").stdout == "ok\n"
         assert [request.path for request in claude.requests] == ["messages", "messages"]
+    model.script = echo
+    fresh("model", "connect", "--url", model.url, "--key", "-", input=model.key)
+    assert re.search(
+        f"^UNUSED_ALADUO_API_KEY=.?{claude.key}", fresh.home.env_file.read_text(), re.M
+    )
 
 
 @pytest.mark.parametrize(

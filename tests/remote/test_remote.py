@@ -101,6 +101,11 @@ def test_what_is_typed_while_the_link_is_down_is_sent_once(cli, model, there):
         model.will("Got them.", "Got them.")
         there.start()
         sees("Got them.")
+        there.cut_off()
+        sees("reconnecting")
+        os.write(ours, b"three\r")
+        sees("1 message waiting")
+        assert "1 message did not reach" in cli("remote", "off").stdout
     finally:
         chat.kill()
         chat.wait()

@@ -155,6 +155,21 @@ async def test_github_by_token_or_by_the_gh_sign_in(duo, model, services, tmp_pa
     assert KEY not in duo.home.env_file.read_text()
 
 
+async def test_a_connection_shows_as_failed_until_it_works_again(duo, model, services):
+    async def health():
+        return next(each for each in (await duo.op("now"))["health"] if each["part"] == "GitHub")
+
+    duo.configure({"github.url": services})
+    await duo.op("connect github", token="a-wrong-token")
+    model.will(call("GitHub", path="/repos/a/b"))
+    await duo.say("go")
+    assert "HTTP 401" in (await health())["text"]
+    await duo.op("connect github", token=KEY)
+    assert (await health())["text"] == f"token, at {services}"
+    await duo.op("connect remove", name="github")
+    assert services not in (duo.home.kernel / "config/global.md").read_text()
+
+
 async def test_github_follows_a_move_names_the_next_page_and_decodes_a_file(duo, model, services):
     await duo.op("connect github", token=KEY)
     duo.configure({"github.url": services})

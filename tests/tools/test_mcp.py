@@ -111,6 +111,16 @@ def test_a_pasted_block_with_relative_paths_and_a_key(cli, model):
     assert KEY not in cli.home.env_file.read_text()
 
 
+async def test_replacing_a_server_says_so_and_leaves_no_key_behind(duo):
+    def block(**more):
+        server = {"command": sys.executable, "args": [str(SCRIPT)], **more}
+        return json.dumps({"mcpServers": {"notes": server}})
+
+    await duo.op("connect mcp", block=block(env={"NOTES_TOKEN": KEY}))
+    assert "replaces" in (await duo.op("connect mcp", block=block()))["text"]
+    assert KEY not in duo.home.env_file.read_text()
+
+
 async def test_a_server_over_http(duo, model):
     with listening("http") as url:
         await duo.op("connect mcp", name="notes", url=url, safe="erase")

@@ -24,7 +24,7 @@ from duoduo.events import (
     ToolUse,
     is_outgoing,
 )
-from duoduo.session_kinds import PARTITION
+from duoduo.session_kinds import KERNEL, PARTITION
 from duoduo_channels.desktop import SESSION
 
 LINES_SHOWN = 40  # The page has the rest, and the bubble says so.
@@ -115,7 +115,7 @@ class Activity:
             if event.id in self._heard:
                 return False
             self._heard.add(event.id)
-        if not PARTITION.holds(event.session_key):
+        if not PARTITION.holds(event.session_key) and not KERNEL.holds(event.session_key):
             self._follow_work(event)
         if is_own:
             self._follow_words(event)
@@ -187,8 +187,10 @@ class Activity:
         self._outcome = _outcome_of(answer)
         if isinstance(answer, Failed):
             self.add_aside(answer.text)
-        else:
-            self.lines.append(Said(Voice.DUODUO, _with_files(answer.text, answer.attachments)))
+            return
+        self.lines.append(Said(Voice.DUODUO, _with_files(answer.text, answer.attachments)))
+        if answer.attachments:
+            self.add_aside("Double-click me to get the files from the page.")
 
 
 def _outcome_of(answer: Answer) -> Look:

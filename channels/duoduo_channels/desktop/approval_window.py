@@ -41,12 +41,13 @@ class ApprovalWindow(QWidget):
     answered = Signal(str, bool, bool)  # The approval's id, whether to allow, and whether always.
     pictures_wanted = Signal(object)
 
-    def __init__(self) -> None:
+    def __init__(self, remote: str) -> None:
         super().__init__(None, Qt.WindowType.Window | Qt.WindowType.WindowStaysOnTopHint)
         self.setAttribute(Qt.WidgetAttribute.WA_ShowWithoutActivating)
         self.setObjectName("card")
         self.setWindowTitle("duoduo asks for approval")
         self.setAccessibleName("duoduo asks for approval")
+        self._machine = f" on {remote}" if remote else ""
         self._shown: Approval | None = None
         self._where = theme.label(" ", "muted")
         self._text = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
@@ -79,7 +80,7 @@ class ApprovalWindow(QWidget):
         if self._shown not in approvals:
             self._present(approvals[0])
         assert self._shown
-        where = f"Asked in {self._shown.session_key}."
+        where = f"Asked in {self._shown.session_key}{self._machine}."
         if len(approvals) > 1:
             where += f" {len(approvals) - 1} more will follow."
         self._where.setText(where)
@@ -140,6 +141,10 @@ class ApprovalWindow(QWidget):
 
     def _lay_out(self, column: QVBoxLayout) -> None:
         self._picture.setFixedSize(_WIDTH - 40, _PICTURE_HEIGHT)
+        # From one question to the next, no button may take another's place.
+        policy = self._always.sizePolicy()
+        policy.setRetainSizeWhenHidden(True)
+        self._always.setSizePolicy(policy)
         row = QHBoxLayout()
         row.addStretch()
         for button in self._buttons:

@@ -42,7 +42,7 @@ class Companion(QObject):
         self._presence = Presence()
         self._figure = Figure(self._preferences)
         self._bubble = Bubble()
-        self._approval_window = ApprovalWindow()
+        self._approval_window = ApprovalWindow(remote)
         self._settings = SettingsWindow(self._preferences)
         self._tray = Tray()
         self._menu = self._make_menu()

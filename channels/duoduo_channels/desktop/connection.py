@@ -10,7 +10,6 @@ from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 from PySide6.QtCore import QObject, Signal
@@ -19,6 +18,7 @@ from duoduo.channel import Host
 from duoduo.client import Client, DaemonDown
 from duoduo.events import ApprovalDecided, ApprovalRequested, is_outgoing
 from duoduo.refusal import Failure, Refusal, explained
+from duoduo.remote.machine import waiting_folder
 from duoduo.waiting import WaitingMessages
 from duoduo_base.backoff import Backoff
 from duoduo_channels.desktop import KIND, SESSION
@@ -43,7 +43,9 @@ class Connection(QObject):
         super().__init__()
         self._client = Client.for_home(host.home)
         self._link = Link(host, self._client.path)
-        self._waiting = WaitingMessages(host.folder / f"waiting-{quote(remote or 'here', safe='')}")
+        self._waiting = WaitingMessages(host.folder / "waiting")
+        if remote:
+            self._waiting = WaitingMessages(waiting_folder(host.home, remote, "desktop"))
         self._loop = asyncio.new_event_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._missed_through = 0  # Later events come in order, in the stream of everything.

@@ -346,6 +346,8 @@ class Terminal:
         if not link or not self._waiting:
             return "the daemon is away"
         text = f"reconnecting to {link.machine.name}"
+        if not link.is_chosen():
+            text = f"{link.machine.name} is no longer in use, so leave and open a new chat"
         if self._waiting.count():
             text += f"; {plural(self._waiting.count(), 'message')} waiting to be sent"
         return text
@@ -363,7 +365,7 @@ def _waiting_for(conversation: Conversation) -> WaitingMessages | None:
     """A daemon on this machine is started when it is wanted, so nothing waits for it."""
     if conversation.link is None:
         return None
-    return WaitingMessages(conversation.link.machine.folder(conversation.home) / "waiting")
+    return conversation.link.waiting()
 
 
 def _choose(listed: list[Listed], wanted: str) -> Listed:

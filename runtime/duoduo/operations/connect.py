@@ -21,7 +21,7 @@ Block = Annotated[
     ),
 ]
 Folder = Annotated[Path | None, Option("What paths are relative to; by default here.", here=True)]
-_CONNECTED = "Connected. It applies from the next message."
+_SAVED = "Saved. It applies from the next message, and is first tried when it is used."
 
 
 @operation("connect list", show=layout.table("name", "detail", empty="Nothing is connected."))
@@ -35,6 +35,8 @@ def list_connections(context: Context) -> list[dict[str, Any]]:
         "github": settings[keys.GITHUB_AUTH],
         **context.core.accounts.listed(),
     }
+    if found["github"] and keys.GITHUB_URL.name in settings.names():
+        found["github"] = f"{found['github']}, at {settings[keys.GITHUB_URL]}"
     for name, server in settings.mcp_servers().items():
         found[f"mcp.{name}"] = server.url or " ".join([*server.command, *server.args])
     return [{"name": name, "detail": detail} for name, detail in found.items() if detail]
@@ -57,7 +59,8 @@ def search(
         raise Refusal("bad_arguments", "SearXNG needs --url; Brave and Tavily need --key.")
     settings = {"search.provider": provider, "search.url": url and keys.endpoint(url)}
     _store(context, settings, {SEARCH_KEY: key})
-    return {"text": _CONNECTED}
+    context.core.web.troubles.pop("search", None)
+    return {"text": _SAVED}
 
 
 @operation("connect github")
@@ -66,7 +69,8 @@ def github(context: Context, *, token: Secret = "") -> dict[str, Any]:
     from duoduo.tools.github import GITHUB_TOKEN
 
     _store(context, {"github.auth": "token" if token.strip() else "gh"}, {GITHUB_TOKEN: token})
-    return {"text": _CONNECTED}
+    context.core.web.troubles.pop("github", None)
+    return {"text": _SAVED}
 
 
 @operation("connect mcp", failed=lambda result: bool(result["failed"]))
@@ -128,6 +132,7 @@ async def _add_all(context: Context, servers: dict[str, "McpServer"], token: str
     """One server that fails does not keep the others out."""
     if not servers:
         raise Refusal("bad_arguments", "The block names no server.")
+    earlier = context.core.store.config.host().mcp_servers()
     tools = {}
     failed = []
     for name, server in servers.items():
@@ -138,6 +143,7 @@ async def _add_all(context: Context, servers: dict[str, "McpServer"], token: str
     if not tools:
         raise Failure("connection_failed", "\n".join(failed))
     rows = [_connected(name, names) for name, names in tools.items()]
+    rows += [f"It replaces the earlier {name}." for name in tools if name in earlier]
     return {"text": "\n".join([*rows, *failed]), "tools": tools, "failed": failed}
 
 
@@ -166,7 +172,9 @@ async def _add(context: Context, name: str, server: "McpServer", token: str) -> 
     except BaseException:
         _store_secrets(context, earlier)
         raise
-    _store(context, {f"mcp.{name}": msgspec.to_builtins(server)}, {})
+    replaced = context.core.store.config.host().mcp_servers().get(name, server)
+    unused = set(mcp_setup.variables_in(replaced)) - set(mcp_setup.variables_in(server))
+    _store(context, {f"mcp.{name}": msgspec.to_builtins(server)}, dict.fromkeys(unused, ""))
     return names
 
 
@@ -184,7 +192,7 @@ async def remove(context: Context, name: str) -> dict[str, Any]:
     elif name in ("mail", "calendar"):
         connect_accounts.disconnect(context, name)
     elif name == "github":
-        _store(context, {"github.auth": None}, {GITHUB_TOKEN: ""})
+        _store(context, {"github.auth": None, "github.url": None}, {GITHUB_TOKEN: ""})
     else:
         await _remove_server(context, name.removeprefix("mcp."))
     return {"text": f"Removed {name}."}

@@ -24,6 +24,7 @@ class Health(NamedTuple):
     part: str
     ok: bool
     text: str
+    connection: str = ""  # Its name in `connect list`, if it is one.
 
 
 def _show(now: dict[str, Any]) -> str:
@@ -137,10 +138,20 @@ def _connections(context: Context) -> Iterator[Health]:
         return
     for each in connections:
         name = each["name"]
-        if context.core.mcp.is_down(name.removeprefix("mcp.")):
-            yield Health(name.capitalize(), False, "Not available.")
-        else:
-            yield Health(name.capitalize(), True, each["detail"])
+        trouble = _trouble_of(context.core, name)
+        yield Health(_title_of(name), not trouble, trouble or each["detail"], connection=name)
+
+
+def _trouble_of(core: "Core", connection: str) -> str:
+    if connection.startswith("mcp."):
+        return "Not available." if core.mcp.is_down(connection.removeprefix("mcp.")) else ""
+    return core.accounts.troubles.get(connection) or core.web.troubles.get(connection, "")
+
+
+def _title_of(connection: str) -> str:
+    if connection.startswith("mcp."):
+        return f"MCP server {connection.removeprefix('mcp.')}"
+    return "GitHub" if connection == "github" else connection.capitalize()
 
 
 def _channels(context: Context) -> Iterator[Health]:

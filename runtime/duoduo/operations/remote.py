@@ -1,5 +1,6 @@
 """Use a daemon on another machine, through ssh."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ from duoduo.operations import layout
 from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Failure
 from duoduo.remote import machine as machines
+from duoduo.wording import plural
 
 _SshConfig = Annotated[Path | None, Option("A file for ssh to read in place of ~/.ssh/config.")]
 
@@ -28,7 +30,8 @@ def use(context: Context, address: str, *, ssh_config: _SshConfig = None) -> dic
     sentences += channel_windows.reopen_all(context)
     if Client(context.home.socket).is_up():
         sentences.append(
-            "This machine's own daemon goes on with its routines and chat apps. "
+            "This machine's own daemon goes on with its routines and chat apps, but its reminders "
+            "no longer show on this desktop. "
             f"`{machines.SWITCH}=off duoduo daemon stop` ends it."
         )
     return {"remote": machine.name, "text": "\n".join(filter(None, sentences))}
@@ -36,13 +39,9 @@ def use(context: Context, address: str, *, ssh_config: _SshConfig = None) -> dic
 
 def _connect(context: Context, machine: machines.Machine) -> str:
     """Returns a warning if the versions differ. After a failure, the earlier choice stands."""
-    from contextlib import suppress
-
     from duoduo.remote import link
 
-    earlier = None
-    with suppress(Failure):
-        earlier = machines.chosen(context.home)
+    earlier = _readable_choice(context)
     link.switch(context.home, machine)
     current = link.Link(context.home, machine)
     try:
@@ -61,10 +60,8 @@ def install(context: Context, address: str, *, ssh_config: _SshConfig = None) ->
     machine = machines.named(address, ssh_config)
     sentences = [f"Installed duoduo {__version__} on {machine.name}."]
     sentences += installing.install(machine, context.progress)
-    sentences.append(
-        f"`duoduo remote use {machine.name}` talks to it, and `duoduo model connect` then "
-        "chooses its model."
-    )
+    use = _use_command(machine)
+    sentences.append(f"`{use}` talks to it, and `duoduo model connect` then chooses its model.")
     return {"remote": machine.name, "version": __version__, "text": "\n".join(sentences)}
 
 
@@ -74,9 +71,28 @@ def off(context: Context) -> dict[str, Any]:
     from duoduo.operations import channel_windows
     from duoduo.remote import link
 
+    earlier = _readable_choice(context)
     link.switch(context.home, None)
     sentences = ["Now using this machine's own daemon.", *channel_windows.reopen_all(context)]
+    waiting = machines.count_waiting(context.home, earlier.name) if earlier else 0
+    if earlier and waiting:
+        sentences.append(
+            f"{plural(waiting, 'message')} did not reach {earlier.name}, and will go when you "
+            f"next open the chat or the companion after `{_use_command(earlier)}`."
+        )
     return {"remote": None, "text": "\n".join(sentences)}
+
+
+def _readable_choice(context: Context) -> machines.Machine | None:
+    try:
+        return machines.chosen(context.home)
+    except Failure:  # Choosing anew is how a damaged file is mended.
+        return None
+
+
+def _use_command(machine: machines.Machine) -> str:
+    options = ["--ssh-config", machine.ssh_config] if machine.ssh_config else []
+    return shlex.join(["duoduo", "remote", "use", machine.name, *options])
 
 
 def _show_status(status: dict[str, Any]) -> str:

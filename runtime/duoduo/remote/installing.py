@@ -34,6 +34,8 @@ cd "$place"
 bin/python -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extract(sys.argv[2])' \\
   "$wheel" duoduo_defaults/constraints.txt
 bin/pip install --quiet --constraint duoduo_defaults/constraints.txt uv
+found=$(bin/pip config get global.cert 2>/dev/null) && export SSL_CERT_FILE="$found" || true
+found=$(bin/pip config get global.index-url 2>/dev/null) && export UV_DEFAULT_INDEX="$found" || true
 bin/uv pip install --quiet --compile-bytecode --python bin/python \\
   --constraints duoduo_defaults/constraints.txt --reinstall-package duoduo "./{_WHEEL}[mcp]"
 rm -r duoduo_defaults
@@ -50,8 +52,8 @@ def install(machine: Machine, progress: Callable[[str], None]) -> list[str]:
     if done.returncode == _NO_PYTHON:
         raise Failure(
             "install_failed",
-            f"{machine.name} has no `python3` of 3.11.4 or later with venv, so install that "
-            "first (on Debian, python3-venv).",
+            f"{machine.name} has no `python3` of 3.11.4 or later with venv. Install one, and "
+            "put it first on the PATH that ssh gives a command there.",
         )
     if done.returncode:
         printed = done.stderr.decode(errors="replace").strip()
@@ -97,7 +99,8 @@ def _start_service(machine: Machine) -> list[str]:
         link.ask(machine, [], "service", "install")
     except Failure as failure:
         link.ask(machine, [], "daemon", "restart")
-        return [f"Its daemon runs without a service, and starts when it is used. {failure.message}"]
+        effect = "so after a reboot its reminders wait until you next use it"
+        return [f"Its daemon runs without a service, {effect}.", failure.message]
     # Without this, systemd ends a user's services with their last ssh session.
     linger = "! command -v loginctl || loginctl enable-linger"
     if ssh.run(machine, [], ["sh", "-c", linger]).returncode:

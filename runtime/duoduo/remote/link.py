@@ -20,6 +20,7 @@ from duoduo.remote import machine as machines
 from duoduo.remote import ssh
 from duoduo.remote.machine import Machine
 from duoduo.store import locks
+from duoduo.waiting import WaitingMessages
 from duoduo_base import atomic
 
 _KEEPER = [sys.executable, "-P", "-m", "duoduo.remote.keeper"]
@@ -50,6 +51,12 @@ class Link:
     def is_up(self) -> bool:
         return Client(self._control).is_up()
 
+    def is_chosen(self) -> bool:
+        return _is_same(machines.chosen(self.home), self.machine)
+
+    def waiting(self) -> WaitingMessages:
+        return WaitingMessages(machines.waiting_folder(self.home, self.machine.name, "chat"))
+
     def reach_daemon(self) -> None:
         """Connect, and start the daemon there if it is not running."""
         if self.client.is_up():
@@ -77,8 +84,7 @@ class Link:
 
     def dial(self) -> None:
         with locks.held(_dialling_lock(self.home)):
-            is_wanted = _is_same(machines.chosen(self.home), self.machine)
-            if is_wanted and not self.is_up():
+            if self.is_chosen() and not self.is_up():
                 self._start_master()
 
     def wait_until_dropped(self) -> None:

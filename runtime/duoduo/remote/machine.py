@@ -32,8 +32,21 @@ class Machine(NamedTuple):
         return f"{self.destination}:{self.port}" if self.port else self.destination
 
     def folder(self, home: Home) -> Path:
-        """For what is on its way to this machine, or has come from it."""
-        return home.var / "remote" / f"{zlib.crc32(self.name.encode()):08x}"
+        return _folder_of(home, self.name)
+
+
+def _folder_of(home: Home, name: str) -> Path:
+    """For what is on its way to a machine, or has come from it."""
+    return home.var / "remote" / f"{zlib.crc32(name.encode()):08x}"
+
+
+def waiting_folder(home: Home, name: str, sender: str) -> Path:
+    """Each sender has one of its own, since each may write only to its own conversations."""
+    return _folder_of(home, name) / "waiting" / sender
+
+
+def count_waiting(home: Home, name: str) -> int:
+    return len(list(waiting_folder(home, name, "").glob("*/[0-9]*.json")))
 
 
 def named(address: str, ssh_config: Path | None) -> Machine:

@@ -19,6 +19,10 @@ _JSON = "application/vnd.github+json"
 _RAW = "application/vnd.github.raw+json"
 
 
+class NoSuchPath(Failure):
+    """The connection works, but the request was wrong."""
+
+
 class GitHub:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -61,6 +65,8 @@ class GitHub:
             raise Failure("connection_failed", f"{url} gave no usable answer: {error}") from None
         if not response.is_success:
             cause = f"{url} answered HTTP {response.status_code}: {response.text[:300]}"
+            if response.status_code in (404, 422):
+                raise NoSuchPath("connection_failed", cause)
             raise Failure("connection_failed", cause)
         return response
 

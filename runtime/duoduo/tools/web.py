@@ -12,7 +12,7 @@ from duoduo.refusal import Failure, Refusal
 from duoduo.store import keys
 from duoduo.store.store import Store
 from duoduo.tool import Ask, Call, Outcome, Permissions, Tool, schema
-from duoduo.tools.github import GitHub
+from duoduo.tools.github import GitHub, NoSuchPath
 from duoduo.tools.links import links_in, typed_links
 from duoduo_base.addresses import is_near
 
@@ -24,6 +24,7 @@ SEARCH_KEY = "ALADUO_SEARCH_API_KEY"
 SEARCH_URLS = {"brave": "https://api.search.brave.com", "tavily": "https://api.tavily.com"}
 
 
+_Run = Callable[[Call], Awaitable[Outcome]]
 MAX_RESULTS = 8
 MAX_LINKS = 300
 _FETCH = "Read a web page or document. An address that nobody gave you needs approval."
@@ -50,17 +51,32 @@ class Web:
     def __init__(self, store: Store, fetcher: Callable[[], "Fetcher"]) -> None:
         self._store = store
         self._fetcher = fetcher
+        self.troubles: dict[str, str] = {}  # By connection, until it next works.
 
     def tools(self, permissions: Permissions) -> list[Tool]:
         found = [self._fetch_tool(permissions)]
         settings = self._store.config.host()
         if settings[keys.SEARCH_PROVIDER]:
-            found.append(_connection(permissions, "WebSearch", _SEARCH, "query", self.search))
+            search = self._watched("search", self.search)
+            found.append(_connection(permissions, "WebSearch", _SEARCH, "query", search))
         if settings[keys.GITHUB_AUTH]:
-            found.append(
-                _connection(permissions, "GitHub", _GITHUB, "path", GitHub(self._store).get)
-            )
+            get = self._watched("github", GitHub(self._store).get)
+            found.append(_connection(permissions, "GitHub", _GITHUB, "path", get))
         return found
+
+    def _watched(self, connection: str, run: _Run) -> _Run:
+        async def watched(call: Call) -> Outcome:
+            try:
+                outcome = await run(call)
+            except NoSuchPath:
+                raise
+            except Failure as failure:
+                self.troubles[connection] = failure.message
+                raise
+            self.troubles.pop(connection, None)
+            return outcome
+
+        return watched
 
     def _fetch_tool(self, permissions: Permissions) -> Tool:
         async def ask(call: Call) -> Ask | None:
@@ -143,7 +159,7 @@ def _connection(
     name: str,
     description: str,
     argument: str,
-    run: Callable[[Call], Awaitable[Outcome]],
+    run: _Run,
 ) -> Tool:
     """A tool that uses one of the owner's accounts, which only a private turn may do unasked."""
 

@@ -205,12 +205,26 @@ def _chosen(text: str, options: list[str]) -> list[str]:
     """The option with these words, or several that are parted by commas or lines."""
     if text in options:
         return [text]
-    by_words = {option.strip().casefold(): option for option in options}
-    wanted = [text] if text.strip().casefold() in by_words else re.split(r"[,\n]", text)
-    for each in wanted:
-        if each.strip().casefold() not in by_words:
+    whole = _only_option(text, options)
+    if whole:
+        return [whole]
+    chosen = []
+    for each in re.split(r"[,\n]", text):
+        option = _only_option(each, options)
+        if option is None:
             raise unknown("unknown_option", "option", each.strip(), options)
-    return [by_words[each.strip().casefold()] for each in wanted]
+        chosen.append(option)
+    return chosen
+
+
+def _only_option(text: str, options: list[str]) -> str | None:
+    """The one that is these words, or else the only one that begins with them."""
+    words = text.strip().casefold()
+    by_words = {option.strip().casefold(): option for option in options}
+    if words in by_words:
+        return by_words[words]
+    longer = [each for each in by_words if re.match(rf"{re.escape(words)}\W", each)]
+    return by_words[longer[0]] if len(longer) == 1 else None
 
 
 def _highlight(scene: Scene, text: str) -> Plan:

@@ -123,8 +123,9 @@ function Note({ entry, session }) {
 }
 
 function ToolCall({ entry, session }) {
+  const ending = entry.text?.includes("The owner did not allow this") ? " not allowed" : " failed";
   const summary = html`
-    <strong class=${entry.error ? "removed" : ""}>${entry.name}${entry.error && " failed"}</strong>
+    <strong class=${entry.error ? "removed" : ""}>${entry.name}${entry.error && ending}</strong>
     <span class="gist">${gist(entry.arguments)}${!entry.done && " …"}</span>
   `;
   return html`

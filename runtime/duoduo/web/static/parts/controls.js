@@ -2,11 +2,12 @@
 
 import { operate } from "../core/daemon.js";
 import { announceChange } from "../core/live.js";
-import { html, useEffect, useRef, useState } from "../core/ui.js";
+import { html, Signal, useEffect, useRef, useState } from "../core/ui.js";
 import { ask, toast } from "./dialogs.js";
 import { Icon } from "./icons.js";
 
 const COPIED_MS = 1500;
+export const actionBegun = new Signal(); // What an earlier one reported may no longer be true.
 
 // Runs the operation `op` with `values`, or else the function `run`, and then refreshes every tab.
 export function Action({ op, values, run, confirm, quietly, disabled, children, ...attributes }) {
@@ -20,6 +21,7 @@ export function Action({ op, values, run, confirm, quietly, disabled, children, 
     // By the second half of a double click, another row may have moved under the pointer.
     if (isBusy || event.detail > 1) return;
     if (confirm && !(await ask(confirm, event.currentTarget.textContent))) return;
+    actionBegun.send();
     setBusy(true);
     await perform().catch((error) => toast(error.message));
     setBusy(false);

@@ -2,7 +2,7 @@
 
 import { announceChange } from "../core/live.js";
 import { html, useEffect, useRef, useState } from "../core/ui.js";
-import { valuesOf } from "./controls.js";
+import { actionBegun, valuesOf } from "./controls.js";
 import { Problem, Sentence } from "./text.js";
 
 // `run` takes the fields' values and `{ onProgress, signal }`. Leaving the form cancels it.
@@ -11,6 +11,7 @@ export function Form({ label, run, onDone, plain, also, children }) {
   const [state, setState] = useState({});
   const running = useRef();
   useEffect(() => () => running.current?.abort(), []);
+  useEffect(() => actionBegun.listen(() => setState((old) => (old.isBusy ? old : {}))), []);
 
   const onSubmit = async (event) => {
     event.preventDefault();
@@ -23,6 +24,7 @@ export function Form({ label, run, onDone, plain, also, children }) {
     };
     running.current = new AbortController();
     const { signal } = running.current;
+    actionBegun.send();
     setState({ isBusy: true });
     try {
       const result = await run(valuesOf(form), { onProgress, signal });

@@ -2,6 +2,7 @@
 
 import { html } from "../core/ui.js";
 import { capitalised } from "../core/format.js";
+import { useOperation } from "../core/loading.js";
 
 const ADDRESS = /(https?:\/\/[^\s<>"]*[^\s<>".,;:!?)])/;
 
@@ -14,6 +15,12 @@ export function Sentence({ text }) {
 export function linked(text) {
   const toLink = (part) => html`<a href=${part} target="_blank" rel="noreferrer">${part}</a>`;
   return text.split(ADDRESS).map((part, index) => (index % 2 ? toLink(part) : part));
+}
+
+// A conversation's title, in place of its key.
+export function Title({ session }) {
+  const { data: about } = useOperation("conversation about", { key: session }, { once: true });
+  return about?.title || session;
 }
 
 export function Tag({ word }) {

@@ -17,7 +17,10 @@ const KINDS = [
 const change = (...call) => setUp(inArea("Connected services"), ...call);
 
 export function Connections() {
-  const { data: connected, error } = useOperation("connect list");
+  const { data: listed, error } = useOperation("connect list");
+  const { data: now } = useOperation("now", { brief: true });
+  const troubleOf = (name) => now?.health.find((each) => each.connection === name && !each.ok);
+  const connected = listed?.map((each) => ({ ...each, trouble: troubleOf(each.name)?.text }));
   const kindRow = (kind) => {
     const connection = connected.find((each) => each.name === kind.name);
     return html`<${Kind} key=${kind.name} kind=${kind} connection=${connection} />`;
@@ -41,33 +44,41 @@ function Kind({ kind, connection }) {
   const connect = (values, options) => change(`connect ${kind.name}`, values, options);
   return html`
     <${SettingRow} name=${kind.label} detail=${connection?.detail ?? kind.offer}
-      state=${connection && "connected"}>
+      state=${connection && stateOf(connection)}>
+      ${connection?.trouble && html`<${Problem} error=${{ message: connection.trouble }} />`}
       <${Form} label=${connection ? "Connect anew" : "Connect"} run=${connect}>
         <${kind.Fields} />
       <//>
-      ${connection && html`<${Remove} name=${kind.name} />`}
+      ${connection && html`<${Remove} name=${kind.name} label=${kind.label} />`}
     <//>
   `;
 }
 
-function serverRow({ name, detail }) {
+function stateOf(connection) {
+  return connection.trouble ? "failed" : "connected";
+}
+
+function serverRow(connection) {
+  const { name, detail } = connection;
+  const label = name.slice("mcp.".length);
   return html`
-    <${SettingRow} key=${name} name=${name.slice("mcp.".length)} detail=${detail} state="connected">
-      <${Remove} name=${name} />
+    <${SettingRow} key=${name} name=${label} detail=${detail} state=${stateOf(connection)}>
+      <${Remove} name=${name} label=${label} />
     <//>
   `;
 }
 
-function Remove({ name }) {
+function Remove({ name, label }) {
   return html`<${Action} run=${() => change("connect remove", { name })}
-    confirm="Disconnect ${name}, and delete its stored key?">Disconnect<//>`;
+    confirm="Disconnect ${label}, and delete its stored key?">Disconnect<//>`;
 }
 
 function Mail() {
   return html`
     <${Field} label="Mail address" name="address" />
     <${Field} label="App password" name="password" secret />
-    <${Field} label="IMAP server" name="imap" optional hint="HOST or HOST:PORT, if unusual." />
+    <${Field} label="IMAP server" name="imap" optional
+      hint="HOST or HOST:PORT. Both servers are needed unless the provider is a large one." />
     <${Field} label="SMTP server" name="smtp" optional />
     <${Field} label="User name" name="user" optional hint="If it is not the address." />
   `;
@@ -112,6 +123,8 @@ function NewServer() {
         <span>The “mcpServers” block from the server’s instructions</span>
         <textarea name="block" rows="5" required spellcheck=${false} />
       </label>
+      <${Field} label="Tools that may run without asking" name="safe" optional
+        hint="Their names, with commas between. Any other asks each time." />
     <//>
     <${Form} label="Add by address" plain run=${add}>
       <${Field} label="Name" name="name" />

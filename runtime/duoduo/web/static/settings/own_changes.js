@@ -7,14 +7,14 @@ export const settingUp = new Shared(0); // How many such changes are under way.
 
 // Runs an operation, and accepts the new changes that `isMeant` knows to be its own.
 export async function setUp(isMeant, name, values, options) {
-  const before = new Set((await operate("settings changes")).map((change) => change.id));
+  // One that was waiting already may merge with ours, as an address does with its key.
+  const isMixed = (await operate("settings changes")).some(isMeant);
   settingUp.set(settingUp.value + 1);
   try {
     const result = await operate(name, values, options);
     const changes = await operate("settings changes");
-    const own = changes.filter((each) => !before.has(each.id) && isMeant(each));
-    const ids = own.map((each) => each.id);
-    if (ids.length) await operate("settings accept", { ids });
+    const ids = changes.filter(isMeant).map((each) => each.id);
+    if (ids.length && !isMixed) await operate("settings accept", { ids });
     return result;
   } finally {
     settingUp.set(settingUp.value - 1);

@@ -46,12 +46,17 @@ function Folders() {
     <${Problem} error=${error} />
     ${folders?.length > 0 && html`<${LongList} rows=${folders} step=${50}>${row}<//>`}
     <div class="card inline">
-      <${Form} label="Add folder" plain run=${({ path }) => change("folder add", path.trim())}>
+      <${Form} label="Add folder" plain run=${({ path }) => change("folder add", unquoted(path))}>
         <${Field} label="Folder" name="path" placeholder="~/Documents/notes"
-          pattern="\\s*[~\\/].*" title="A path that begins with / or ~" />
+          pattern="\\s*[\\x22\\x27]?[~\\/].*" title="A path that begins with / or ~" />
       <//>
     </div>
   `;
+}
+
+// A file manager copies a path with spaces in quotes.
+function unquoted(path) {
+  return path.trim().replace(/^(["'])(.*)\1$/, "$2");
 }
 
 function Notifications() {

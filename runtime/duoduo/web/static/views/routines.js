@@ -8,7 +8,7 @@ import { html } from "../core/ui.js";
 import { View } from "../frame/view.js";
 import { Action } from "../parts/controls.js";
 import { withoutMarks } from "../parts/markdown.js";
-import { Empty, Problem, Sentence, Tag } from "../parts/text.js";
+import { Empty, Problem, Sentence, Tag, Title } from "../parts/text.js";
 
 const isOfJobs = ofType("approval.", "job.", "agent.notice");
 const live = {
@@ -52,7 +52,7 @@ function Routine({ job, result }) {
       </div>
       ${job.schedule && html`
         <p class="mission">${job.mission || `Runs the task ${job.task}`}</p>
-        <p class="muted small">${factsOf(job).join(" · ")}</p>
+        <p class="muted small">${factsOf(job).map(afterDot)}</p>
       `}
       ${job.detail && html`<p class="small"><${Sentence} text=${job.detail} /></p>`}
       ${result && html`
@@ -66,11 +66,15 @@ function Routine({ job, result }) {
   `;
 }
 
+function afterDot(fact, index) {
+  return [index > 0 && " · ", fact];
+}
+
 function factsOf(job) {
   const facts = [job.schedule];
   const hasExpired = job.status === "expired";
   if (job.next_run && !hasExpired) facts.push(`next ${whenIn(job.next_run, job.timezone)}`);
-  if (job.to) facts.push(`to ${job.to}`);
+  if (job.to) facts.push(html`to <${Title} session=${job.to} />`);
   if (job.expires) facts.push(`${hasExpired ? "expired" : "expires"} ${job.expires.slice(0, 10)}`);
   return facts;
 }

@@ -6,7 +6,7 @@ import { link } from "../core/place.js";
 import { classes, html, useState } from "../core/ui.js";
 import { View } from "../frame/view.js";
 import { LongList } from "../parts/controls.js";
-import { Empty, Problem, Sentence } from "../parts/text.js";
+import { Empty, Problem, Sentence, Title } from "../parts/text.js";
 
 const PERIODS = [7, 30, 90, 365];
 const GROUPINGS = { model: "served model", session: "session", partition: "partition" };
@@ -61,7 +61,10 @@ function tokensOf(row) {
 
 function Totals({ total, days }) {
   const unpriced = total.unpriced > 0 && `${plural(total.unpriced, "call")} with no known price`;
-  const split = total.input && `${short(total.input)} in, ${short(total.output ?? 0)} out`;
+  const estimated = total.tokens - (total.input ?? 0) - (total.output ?? 0);
+  const parts = total.input ? [`${short(total.input)} in`, `${short(total.output ?? 0)} out`] : [];
+  if (estimated > 0) parts.push(`${short(estimated)} estimated for calls that reported none`);
+  const split = parts.join(", ");
   return html`
     <h2>Total for ${days} days</h2>
     <div class="tiles totals">
@@ -162,7 +165,7 @@ function Breakdown({ by, rows }) {
   if (!rows.length) return null;
   const sorted = rows.toSorted((one, other) => other.tokens - one.tokens);
   const sessionLink = (key) => html`
-    <a class="plain" href=${link("chat", { session: key })}>${key}</a>
+    <a class="plain" href=${link("chat", { session: key })}><${Title} session=${key} /></a>
   `;
   const draw = (row) => html`
     <li key=${row[by]}>
