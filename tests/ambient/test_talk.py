@@ -72,14 +72,17 @@ def test_the_name_is_learnt_from_a_lesson_and_from_a_line_that_was_nearly_a_requ
         page.take()
         page.send("teach", on=True)
         page.next("state", lesson=3)
+
         for text in (
             "Ma jaw.",
+            "Thank you.",
             "This is just talk among the two of us.",
             "Duoduo!",
             "Ma jaw?",
         ):
             say(page, "V1", text)
         page.next("state", lesson=0)
+        assert "Thank you" not in notes(room).read_text()
         assert notes(room).read_text().count('"Ma jaw" is how duoduo gets misheard.') == 1
         say(page, "V1", "Ma jaw, why is the sky blue?")
         page.next("line", speaker="assistant")
@@ -90,7 +93,7 @@ def test_the_name_is_learnt_from_a_lesson_and_from_a_line_that_was_nearly_a_requ
         assert model.requests[-1].user.endswith("Duoduo, why is the sea salty?")
         say(page, "V3", "Do it or who built Rome?")
         assert page.next("line", speaker="V3")["addressed"]
-    assert messages(cli)[0]["payload"]["text"].startswith("This is just talk")
+    assert messages(cli)[0]["payload"]["text"] == "Thank you."
 
 
 def test_naming_a_badge_writes_one_line_in_the_notes(room):
@@ -104,7 +107,8 @@ def test_naming_a_badge_writes_one_line_in_the_notes(room):
     assert notes(room).read_bytes() == b"V2 and V4 are both Bo. We rent.\r\nV1 is Ada O'Neil.\r\n"
 
 
-def test_overheard_talk_reaches_a_hosted_model_only_once_that_is_allowed(cli, model, room):
+@pytest.mark.parametrize("hosted", [HOSTED, "builtin.hosted=true"])
+def test_overheard_talk_reaches_a_hosted_model_only_once_that_is_allowed(cli, model, room, hosted):
     def overhear(text):
         say(page, "V1", text)
         page.next("line", text=text)
@@ -116,7 +120,7 @@ def test_overheard_talk_reaches_a_hosted_model_only_once_that_is_allowed(cli, mo
         ask(page, "What was said?")
         assert "ZEBRA" in model.requests[-1].user
 
-        configure(cli, HOSTED)
+        configure(cli, hosted)
         first = len(model.requests)
         overhear("The safe holds an OKAPI.")
         model.will(call("Recall", query="safe holds"), "ok")
@@ -186,11 +190,12 @@ def test_a_page_resumes_only_if_no_other_device_took_the_microphone_meanwhile(ro
         assert page.next("state")["holder"] != "you"
 
 
-def test_a_removed_room_loses_its_address_and_voices_and_keeps_its_notes(cli, room):
+def test_a_removed_room_loses_its_address_voices_and_talk_and_keeps_its_notes(cli, model, room):
     notes(room).write_text("V1 is Ada.")
     voices = cli.home.var / "channels/ambient/lab.voices.json"
     voices.write_text('{"v": 1}')
     with opened(room["url"]) as page:
+        ask(page, "My pin is 4719")
         removed = cli.json("channel", "ambient", "room", "remove", "LAB")
         with pytest.raises(ConnectionClosed):
             page.next("never")
@@ -200,4 +205,6 @@ def test_a_removed_room_loses_its_address_and_voices_and_keeps_its_notes(cli, ro
     again = cli.json("channel", "ambient", "room", "add", "lab")
     assert httpx2.get(room["url"], trust_env=False).status_code == 401
     with opened(again["url"]) as page:
+        model.will(call("Recall", query="pin"), "Hello.")
         ask(page, "Hello again")
+    assert "4719" not in model.requests[-1].text

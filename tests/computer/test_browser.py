@@ -8,7 +8,7 @@ pytestmark = pytest.mark.heavy
 FORM = """<title>Order</title><h1>Your order</h1>
 <form method=post action=/order>
   <div><span>Name</span> <input name=name></div>
-  <label>Size <select name=size><option value=s>Small<option value=l>Large</select></label>
+  <label>Size <select name=size><option value=s>Small<option value=l>Large, 15 EUR</select></label>
   <label><input type=checkbox name=gift> Gift wrap</label>
   <textarea name=note aria-label=Note></textarea>
   <input type=hidden name=token value=t0k3n>
@@ -28,7 +28,7 @@ async def test_a_form_is_filled_and_sent_only_once_the_owner_has_seen_its_values
         "# Your order",
         "Name",
         'textbox "Name" [ref=e1]',
-        'select "Size" [ref=e2] = "Small" of "Small", "Large"',
+        'select "Size" [ref=e2] = "Small" of "Small", "Large, 15 EUR"',
         'checkbox "Gift wrap" [ref=e3]',
         'textbox "Note" [ref=e4]',
         'button "Weiter" [ref=e5]',

@@ -75,3 +75,9 @@ def test_its_socket_speaks_in_no_other_conversation(cli):
         window.send("stdio:main", "hello")
     with pytest.raises(Refusal, match="owner_only"):
         window.operate("session config", {"words": ["get"], "global_": True}, print)
+
+
+def test_the_trial_of_a_model_is_no_work_to_show():
+    activity = Activity()
+    activity.hear(Event("kernel:probe", Input((), "builtin")))
+    assert activity.look().mood == Mood.IDLE

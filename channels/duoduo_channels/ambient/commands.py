@@ -96,12 +96,13 @@ def _ask_about_sending() -> str:
 def remove_room(host: Host, name: str) -> dict[str, str]:
     """Remove a room: withdraw its address, delete its voiceprints and set its files aside."""
     room = Room.find(host, name)
+    host.call("channel retire", kind=host.kind, session=room.session)
     kept = room.remove()
     with suppress(Refusal):  # It may have no session, or one that is busy.
         host.call("session archive", target=room.session)
     lines = [
         f"The room {room.name} is removed, with its address and its voiceprints.",
-        f"Its notes and memory are in {kept}. What was said there stays on the spine.",
+        f"Its notes and memory are in {kept}. What was said there is only on the spine now.",
     ]
     return {"name": room.name, "folder": str(kept), "text": "\n".join(lines)}
 
@@ -134,7 +135,8 @@ def _added(room: Room) -> str:
         command = f"duoduo channel ambient room add {room.name} --send-overheard with_requests"
         lines.append(
             "Overheard talk goes to no hosted model, so one cannot answer about a discussion. "
-            f"To allow that, run `{command}`."
+            f"To allow that, run `{command}`. A model at an address on your own network does get "
+            "it; if that is a proxy for a hosted service, set `builtin.hosted`."
         )
     if settings.language == "zh":
         lines.append("Run `duoduo channel ambient install` to fetch its voice.")

@@ -162,7 +162,7 @@ class LiveRoom:
         if lesson is None or said.end < lesson.began:
             return False
         try:
-            outcome = lesson.hear(self.room, said.text, self.settings.name)
+            outcome = lesson.hear(self.room, said, self.settings.name)
         except Refusal as refusal:
             outcome = refusal.message
         if outcome:

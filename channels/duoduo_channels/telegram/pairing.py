@@ -47,13 +47,12 @@ def _require_unpaired(host: Host) -> None:
 
 
 async def _checked_bot(host: Host) -> Bot:
-    """A token that is typed now is stored only once Telegram has accepted it."""
-    is_stored = bool(host.environment.get("TELEGRAM_BOT_TOKEN"))
-    if not is_stored:
+    """A token that is typed now, or lies in this shell, is stored once Telegram has accepted it."""
+    if not host.environment.get("TELEGRAM_BOT_TOKEN"):
         host.environment.process["TELEGRAM_BOT_TOKEN"] = _ask_for_token(host)
     bot = connect(host)
     await bot.get_me()  # From here on, `bot.username` is known.
-    if not is_stored:
+    if host.environment.stored().get("TELEGRAM_BOT_TOKEN", "").strip() != bot.token:
         host.environment.set("TELEGRAM_BOT_TOKEN", bot.token)
     return bot
 

@@ -136,7 +136,8 @@ class Receiver:
         file = message.document or message.audio or message.video
         if not file:
             return []
-        return [await self._download(file.file_name or "file", file.file_id, file.file_size)]
+        name = file.file_name or ("video.mp4" if message.video else "file")
+        return [await self._download(name, file.file_id, file.file_size)]
 
     async def _download(self, name: str, file_id: str, size: int | None) -> File:
         if size and size > MAX_MEGABYTES * 2**20:

@@ -44,6 +44,11 @@ def is_everyday(words: str) -> bool:
     return bool(_EVERYDAY.fullmatch(words.lower()))
 
 
+def may_stand_for(words: str, name: str) -> bool:
+    """People say everyday words to each other, so those must at least sound like the name."""
+    return not is_everyday(words) or _likeness_to(words, name) >= LEAST_LIKENESS
+
+
 def places(text: str, spellings: Sequence[str]) -> list[int]:
     """Where words begin that sound like one of the spellings, the likeliest first."""
     words = list(_WORD.finditer(text))

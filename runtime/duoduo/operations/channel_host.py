@@ -106,6 +106,18 @@ def notice(context: Context, kind: str, session: str, text: str, once: str = "")
     return context.core.store.door.notice(session, text[:4000], once=name).id
 
 
+@operation("channel retire", hidden=True)
+def retire(context: Context, kind: str, session: str) -> bool:
+    """Empty a session, so that a new conversation under its key starts with nothing."""
+    from duoduo.sessions import audience
+
+    own_channel(context, kind, session)
+    store = context.core.store
+    if store.sessions.get(session) is not None:
+        audience.retire(store, session)
+    return True
+
+
 @operation("channel history", hidden=True)
 def history(
     context: Context, kind: str, session: str, create: bool = False, last: int = 0

@@ -78,6 +78,16 @@ def start_afresh(store: Store, key: str) -> None:
     )
 
 
+def retire(store: Store, key: str) -> None:
+    """A conversation's readers are gone for good. Later ones must find nothing of what was said."""
+    said = store.mailboxes.backwards(key, Message, *_MAY_HOLD_MEMORY)
+    retracts = tuple(event.seq for event in said)
+    unread = tuple(event.seq for event in store.mailboxes.outbox(key))
+    if unread:
+        store.door.record(key, Delivered(unread))
+    store.door.record(key, Cleared(retracts=retracts))
+
+
 def for_its_readers(store: Store, key: str, failure: Failed) -> Failed:
     """In a shared conversation, the cause of a failure goes to the owner instead."""
     session = store.sessions.get(key)

@@ -42,7 +42,7 @@ def select(store: Store, settings: Settings) -> Server:
     if not name:
         cause = f"Name the endpoint's model: set ALADUO_MODEL in {environment.file}."
         raise Refusal("no_model", cause)
-    return _served(environment, name, profile, window, capable is not False)
+    return _served(environment, settings, name, window, capable is not False)
 
 
 def fallback(store: Store, settings: Settings, name: str) -> Server:
@@ -52,7 +52,7 @@ def fallback(store: Store, settings: Settings, name: str) -> Server:
     is_downloaded = not profile.endpoint and catalogue.is_downloaded(name, store.home)
     if is_downloaded or not has_endpoint:
         return _embedded(store, catalogue.find(name), profile.window, None)
-    return _served(store.environment, name, profile, profile.window, True)
+    return _served(store.environment, settings, name, profile.window, True)
 
 
 def checked_key(key: str, setting: str) -> str:
@@ -88,11 +88,13 @@ def _embedded(store: Store, entry: LocalModel, window: int | None, capable: bool
 
 
 def _served(
-    environment: Environment, name: str, profile: Profile, window: int | None, capable: bool
+    environment: Environment, settings: Settings, name: str, window: int | None, capable: bool
 ) -> Server:
+    profile = settings[keys.profile(name)]
     endpoint = _endpoint(environment, name, profile)
     # Ollama passes a model with this tag on to its maker's servers.
-    local = addresses.is_near(endpoint.url) and not name.endswith((":cloud", "-cloud"))
+    is_passed_on = settings[keys.HOSTED] or name.endswith((":cloud", "-cloud"))
+    local = addresses.is_near(endpoint.url) and not is_passed_on
     model = Model(name, capable, profile.max_effort or "high", local)
     return Server(model, endpoint, window, profile.api or _api(environment, profile))
 
