@@ -35,11 +35,13 @@ lint: .venv/full
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The tests start thousands of processes, and each would compile the source where Python saves none.
 test: lint
+	@$(BIN)/python -m compileall -q runtime channels perception
 	$(BIN)/pytest -q -n auto --dist worksteal -m "not heavy"
 
 test-all: test
-	$(BIN)/pytest -q -m heavy
+	$(BIN)/pytest -q -n 2 --dist worksteal -m heavy
 
 bench: .venv/full
 	@$(BIN)/python -m bench --data $(DATA) $(ONLY)

@@ -114,7 +114,7 @@ def test_a_pasted_block_with_relative_paths_and_a_key(cli, model):
 async def test_replacing_a_server_says_so_and_leaves_no_key_behind(duo):
     def block(**more):
         server = {"command": sys.executable, "args": [str(SCRIPT)], **more}
-        return json.dumps({"mcpServers": {"notes": server}})
+        return f"```json\n{json.dumps({'mcpServers': {'notes': server}})}\n```\n"
 
     await duo.op("connect mcp", block=block(env={"NOTES_TOKEN": KEY}))
     assert "replaces" in (await duo.op("connect mcp", block=block()))["text"]

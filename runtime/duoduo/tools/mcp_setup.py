@@ -50,8 +50,8 @@ class _Block(Struct):
 
 
 def pasted(text: str) -> dict[str, McpServer]:
-    """The servers of an `mcpServers` block, with or without its outer braces."""
-    text = text.strip().removesuffix(",")
+    """The servers of an `mcpServers` block, with or without its outer braces or a code fence."""
+    text = re.sub(r"\A\s*```\w*|```\s*\Z", "", text).strip().removesuffix(",")
     if text.startswith('"'):
         text = f"{{{text}}}"
     try:
