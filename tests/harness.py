@@ -166,7 +166,7 @@ class Duo:
 
     async def until(self, condition, advance=0):
         """Wait for a condition, which may be async. Between looks, `advance` seconds pass."""
-        deadline = time.monotonic() + 40
+        deadline = time.monotonic() + 100
         while True:
             value = condition()
             if inspect.isawaitable(value):

@@ -68,7 +68,7 @@ async def test_usage_has_totals_and_says_what_is_unknown_and_what_has_stopped(du
     await expect(page.locator(".totals .figure").last).to_have_text("12")
     await expect(page.locator(".caps .figure").last).to_have_text("unknown")
     await press(page, "Show more (2 left)")
-    await sees(page, re.compile(r"^web:\d+$"), 12)
+    await sees(page, re.compile(r"^hi$"), 12)  # Each by its title.
 
     duo.configure({"caps.total.usd": 0.005})
     model.will(priced("Dear."))

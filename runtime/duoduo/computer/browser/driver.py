@@ -61,6 +61,8 @@ class BrowserDriver:
             await visit.stop()
             raise
         except Failure as failure:
+            if failure.code == "no_page" and await self._has_crashed():
+                raise self._gone() from None
             raise self._explained(failure, step) from None
         except Error as error:
             raise await self._failure(visit, error) from None
@@ -151,6 +153,10 @@ class BrowserDriver:
         if self._context is context:
             self._context = None
 
+    async def _has_crashed(self) -> bool:
+        await asyncio.sleep(0.2)  # That news comes just after its tabs close or a step fails.
+        return self._context is None
+
     def _gone(self) -> Failure:
         if self._latest:
             cause = "The browser crashed and its tabs are gone, so start again with `open`."
@@ -168,8 +174,7 @@ class BrowserDriver:
         return Failure(failure.code, f"{cause or failure.message} Check the address, or try later.")
 
     async def _failure(self, visit: Visit, error: Error) -> Failure:
-        await asyncio.sleep(0.2)  # The news of a crash comes just after the error.
-        if self._context is None:
+        if await self._has_crashed():
             return self._gone()
         if visit.current and visit.current.has_crashed:
             await visit.close_tab(visit.current)

@@ -11,6 +11,7 @@ export function useScrolling(first, at) {
   const [isAway, setAway] = useState(false);
 
   const measure = () => {
+    if (!box.current) return; // A scroll event can come after the view has gone.
     const { scrollTop, scrollHeight, clientHeight } = box.current;
     const isNearEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
     if (isNearEnd && !at) known.isFollowing = true;

@@ -65,7 +65,7 @@ function Endpoint({ service, connect }) {
       <button class="quiet more" onClick=${() => setListed(null)}>Change the address or key</button>
     `;
   }
-  const keyHint = "Stored in .env and never shown. If empty, this address’s saved one is used.";
+  const keyHint = "Stored in .env and never shown. If empty, this server’s saved one is used.";
   return html`
     <${Form} label="Continue" run=${list}>
       ${!service.needs_key && html`
