@@ -7,7 +7,7 @@ from duoduo_channels.ambient import notes
 from duoduo_channels.ambient.room import Room
 from duoduo_channels.ambient.talk import Said
 from duoduo_perception.judge import mishearing
-from duoduo_perception.judge.local import UNKNOWN
+from duoduo_perception.judge.local import UNKNOWN, may_be_same
 
 TIMES = 3
 SECONDS = 60  # After so long, what is said is the room's talk again.
@@ -22,7 +22,7 @@ class Lesson:
     def hear(self, room: Room, said: Said, name: str) -> str:
         """Gives what to show. Nothing for what is the room's talk, and not the name alone."""
         spelling = mishearing.spelling_of(said.text)
-        is_another = UNKNOWN not in (self.teacher, said.speaker) and said.speaker != self.teacher
+        is_another = not may_be_same(self.teacher, said.speaker)
         if not spelling or is_another or not mishearing.may_stand_for(spelling, name):
             return ""
         if self.teacher == UNKNOWN:

@@ -122,7 +122,7 @@ def _askers(earlier: tuple[Remark, ...]) -> list[str]:
 
 
 def _previous_cues(previous: Remark, scene: Scene) -> list[str]:
-    whose = "own" if _may_be_same(previous.speaker, scene.last.speaker) else "other"
+    whose = "own" if may_be_same(previous.speaker, scene.last.speaker) else "other"
     return [f"{whose}:{cue}" for cue in _cues(previous, scene)]
 
 
@@ -145,7 +145,7 @@ def _other_conversation(recent: list[Remark], scene: Scene) -> Iterator[str]:
             yield "hailed"
 
 
-def _may_be_same(one: str, other: str) -> bool:
+def may_be_same(one: str, other: str) -> bool:
     return one == other or UNKNOWN in (one, other)
 
 
