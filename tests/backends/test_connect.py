@@ -50,10 +50,13 @@ def test_options_connect_a_service_and_the_last_key_is_set_aside(fresh, model):
         assert fresh("chat", "-m", "hi").stdout == "ok\n"
         assert [request.path for request in claude.requests] == ["messages", "messages"]
     model.script = echo
+    with fresh.home.env_file.open("a") as file:
+        file.write("UNUSED_ALADUO_API_KEY=a-still-older-key\n")
     fresh("model", "connect", "--url", model.url, "--key", "-", input=model.key)
-    assert re.search(
-        f"^UNUSED_ALADUO_API_KEY=.?{claude.key}", fresh.home.env_file.read_text(), re.M
+    kept = re.findall(
+        r"^(?:UNUSED_)+ALADUO_API_KEY='?([\w-]+)", fresh.home.env_file.read_text(), re.M
     )
+    assert kept == ["a-still-older-key", claude.key]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from duoduo.store.store import Store
 from duoduo.tool import Call, Permissions
 from duoduo.tools import folders
 from duoduo.tools.checkpoints import Checkpoints
-from duoduo.tools.key_files import is_key_file
+from duoduo.tools.key_names import is_key_file
 
 
 class Transfers:

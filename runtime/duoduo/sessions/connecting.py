@@ -12,7 +12,7 @@ from duoduo.backends.builtin import catalogue, download, proofs
 from duoduo.backends.builtin.servers import checked_key
 from duoduo.backends.services import LOCAL, OTHER, SERVICES
 from duoduo.decoding import decode_written
-from duoduo.environment import SET_ASIDE, visible
+from duoduo.environment import visible
 from duoduo.events import Json
 from duoduo.refusal import Failure, Refusal, unknown
 from duoduo.sessions import probe
@@ -191,10 +191,8 @@ class Connecting:
         return changes
 
     def _save_builtin(self, variables: dict[str, str | None], changes: Json) -> None:
-        earlier_key = self._environment.stored().get("ALADUO_API_KEY")
-        is_elsewhere = variables["ALADUO_BASE_URL"] != self._environment.get("ALADUO_BASE_URL")
-        if earlier_key and is_elsewhere:  # A service shows a key only once.
-            self._environment.set(f"{SET_ASIDE}ALADUO_API_KEY", earlier_key)
+        if variables["ALADUO_BASE_URL"] != self._environment.get("ALADUO_BASE_URL"):
+            self._environment.set_aside("ALADUO_API_KEY")  # A service shows a key only once.
         # Without the address in between, no key can ever go to the other service.
         self._environment.set("ALADUO_BASE_URL", None)
         for name in reversed(_ENDPOINT_VARIABLES):

@@ -16,7 +16,8 @@ from duoduo.store import attachments
 from duoduo.tool import Ask, Call, Outcome, Permissions, Tool, all_of, schema
 from duoduo.tools import folders, text_file
 from duoduo.tools.checkpoints import Checkpoints
-from duoduo.tools.key_files import KeyFiles, is_key_file
+from duoduo.tools.key_files import KeyFiles, Keys
+from duoduo.tools.key_names import is_key_file
 from duoduo.tools.masked_text import refuse_copied_mask
 from duoduo.tools.text_file import TextFile
 
@@ -60,14 +61,14 @@ class Reader:
     def ask_about_keys(self, call: Call, verb: str) -> Ask | None:
         real, root = folders.locate(call["path"], self._permissions, self._store.home)
         if self._key_files and self._holds_keys(call, real, root):
-            return self._key_files.ask_for(self._permissions, root, f"{verb} {real}")
+            return self._key_files.ask_for(self._permissions, Keys(root), f"{verb} {real}")
         return None
 
     def locate(self, call: Call) -> Path:
         """The file of a call that is about to run. An approval of it is noted."""
         real, root = folders.locate(call["path"], self._permissions, self._store.home)
         if self._key_files and call.approved and self._holds_keys(call, real, root):
-            self._key_files.allowed(self._permissions, root)
+            self._key_files.allowed(self._permissions, Keys(root))
         return real
 
     def _holds_keys(self, call: Call, real: Path, root: Path) -> bool:

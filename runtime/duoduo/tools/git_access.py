@@ -53,7 +53,7 @@ def only_adds_history(command: str) -> bool:
 
 def access(root: Path, *, writes: bool, may_commit: bool) -> Access:
     """Hooks and config are always frozen, since Git runs them outside the sandbox."""
-    found = Access(readable=_main_repository(root))
+    found = Access(readable=main_repository(root))
     if not writes:
         return found
     for git in [*repositories(root), *found.readable]:
@@ -107,7 +107,7 @@ def _open(git: Path, found: Access) -> None:
                 found.frozen.append(path)
 
 
-def _main_repository(root: Path) -> list[Path]:
+def main_repository(root: Path) -> list[Path]:
     """The `.git` that a linked worktree belongs to, if that one also names the worktree."""
     with suppress(OSError, Refusal):
         pointer = _line_in(root / ".git").removeprefix("gitdir: ")

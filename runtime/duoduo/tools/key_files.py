@@ -5,50 +5,44 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from duoduo.refusal import Refusal
 from duoduo.store import keys
 from duoduo.store.store import Store
 from duoduo.tool import Ask, Permissions
-from duoduo.tools import folders
+from duoduo.tools import git_access
 from duoduo.tools.approvals import Approvals
 from duoduo.tools.folder_survey import REBUILDABLE
+from duoduo.tools.key_history import History
+from duoduo.tools.key_names import is_key_file, may_hold_keys
 
 NEED = "secrets"  # What a routine's `needs` must name.
-_ALWAYS = re.compile(
-    r"\.env(rc)?|\.env[._-].+|.+\.env|\.dev\.vars|id_(rsa|dsa|ecdsa|ed25519)[\w-]*"
-    r"|.+\.(p12|pfx|p8|ppk|jks|keystore|kdbx|tfvars|tfstate)"
-    r"|\.(netrc|pypirc|pgpass|git-credentials|htpasswd)"
-    r"|\.?(secrets?|credentials)(\.(json|ya?ml|toml|ini|txt))?"
-    r"|(client_secret|service[-_]account).*\.json"
-)
-_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|dist|defaults?)([._-]|$)")
-# Files of these names are often harmless, so their beginning decides.
-_BY_CONTENT = {
-    ".pem": re.compile(rb"PRIVATE KEY"),
-    ".key": re.compile(rb"\A(?!PK\x03\x04)"),  # A Keynote presentation is a zip.
-    ".npmrc": re.compile(rb"_auth|_password"),
-}
+
+
+@dataclass(frozen=True)
+class Keys:
+    """What one yes of the owner's opens: a folder's key files, or Git history that holds some."""
+
+    root: Path
+    paths: tuple[Path, ...] = ()
+    history_concern: str = ""
+
+    @property
+    def subject(self) -> str:
+        return f"{'Git history' if self.history_concern else 'key files'} in {self.root}"
+
+    def is_named_in(self, command: str) -> bool:
+        names = ["git", ".git"] if self.history_concern else [path.name for path in self.paths]
+        return any(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", command) for name in names)
 
 
 class _Folder(NamedTuple):
     changed_ns: int
     candidates: list[Path]
     children: list[Path]
-
-
-def is_key_file(path: Path) -> bool:
-    name = path.name.casefold()
-    if not _may_be_one(name):
-        return False
-    telling = _BY_CONTENT.get(_ending(name))
-    if telling is None:
-        return True
-    with suppress(OSError, Refusal), folders.opened(path) as file:
-        return telling.search(file.read(64_000)) is not None
-    return False
+    repositories: list[Path]
 
 
 class KeyFiles:
@@ -56,40 +50,59 @@ class KeyFiles:
         self._store = store
         self._approvals = approvals
         self._folders: dict[Path, dict[Path, _Folder]] = {}  # What each root held last time.
+        self._histories: dict[Path, History] = {}
+        self._searching = asyncio.Lock()
 
-    def ask_for(self, permissions: Permissions, root: Path, summary: str) -> Ask | None:
-        """What reading the key files under one of the turn's folders takes."""
-        if self._is_open(permissions, root):
+    def ask_for(self, permissions: Permissions, wanted: Keys, summary: str) -> Ask | None:
+        """What reading them takes."""
+        if self._is_open(permissions, wanted):
             return None
+        warning = "This can show passwords or keys to the model."
+        if wanted.history_concern:
+            warning = f"The repository's history {wanted.history_concern}. {warning}"
         if permissions.connected:
-            scope = f"Allowing this covers the key files in {root} from now on."
+            scope = f"Allowing this covers the {wanted.subject} from now on."
         else:
             scope = "Others can read this conversation."
-        warning = f"This can show passwords or keys to the model. {scope}"
-        return Ask(f"{summary}\n{warning}", needs=(NEED,))
+        return Ask(f"{summary}\n{warning} {scope}", needs=(NEED,))
 
-    def allowed(self, permissions: Permissions, root: Path) -> None:
+    def allowed(self, permissions: Permissions, wanted: Keys) -> None:
         """The owner has allowed it. Their word lasts only for private conversations."""
-        if permissions.connected and not self._is_open(permissions, root):
-            self._approvals.set_always([*self._rules(), _rule(root)])
+        if permissions.connected and not self._is_open(permissions, wanted):
+            self._approvals.set_always([*self._rules(), _rule(wanted)])
 
-    async def closed(self, permissions: Permissions) -> dict[Path, list[Path]]:
-        """By folder, the key files that this turn may not read unasked."""
-        found = {}
+    async def closed(self, permissions: Permissions) -> list[Keys]:
+        """What this turn may not read unasked."""
+        found = []
         for root in (permissions.workspace, *permissions.folders):
-            if not self._is_open(permissions, root):
-                found[root] = await asyncio.to_thread(self._find, root)
-        return {root: paths for root, paths in found.items() if paths}
+            if not self._is_open(permissions, Keys(root)):
+                async with self._searching:
+                    found += await asyncio.to_thread(self._find, root)
+        return [each for each in found if each.paths and not self._is_open(permissions, each)]
 
     def _rules(self) -> list[str]:
         return self._store.config.host()[keys.ALWAYS]
 
-    def _is_open(self, permissions: Permissions, root: Path) -> bool:
-        return permissions.connected and (
-            NEED in permissions.granted or _rule(root) in self._rules()
+    def _is_open(self, permissions: Permissions, wanted: Keys) -> bool:
+        """Who may read the key files may read their history too, but not the other way round."""
+        if not permissions.connected:
+            return False
+        rules = self._rules()
+        return (
+            NEED in permissions.granted
+            or _rule(wanted) in rules
+            or _rule(Keys(wanted.root)) in rules
         )
 
-    def _find(self, root: Path) -> list[Path]:
+    def _find(self, root: Path) -> list[Keys]:
+        listed = self._walk(root)
+        candidates = (path for folder in listed for path in folder.candidates)
+        files = sorted(_real_files(filter(is_key_file, candidates)))
+        repositories = [git for folder in listed for git in folder.repositories]
+        repositories += git_access.main_repository(root)
+        return [Keys(root, tuple(files)), self._in_history(root, repositories)]
+
+    def _walk(self, root: Path) -> list[_Folder]:
         """A folder is listed again only when it has changed."""
         earlier = self._folders.get(root, {})
         current = {}
@@ -104,34 +117,42 @@ class KeyFiles:
                 )
                 waiting += current[path].children
         self._folders[root] = current
-        candidates = (path for folder in current.values() for path in folder.candidates)
-        return sorted(_real_files(filter(is_key_file, candidates)))
+        return list(current.values())
+
+    def _in_history(self, root: Path, repositories: list[Path]) -> Keys:
+        concerns = {}
+        for repository in sorted(repositories):
+            for git in [repository, *_submodules(repository)]:
+                concern = self._histories.setdefault(git, History(git)).concern()
+                if concern:
+                    concerns[git] = concern
+        return Keys(root, tuple(concerns), next(iter(concerns.values()), ""))
 
 
-def _rule(root: Path) -> str:
-    return f"Read key files in {root}"
-
-
-def _ending(name: str) -> str:
-    return name[name.rfind(".") :]
-
-
-def _may_be_one(name: str) -> bool:
-    if _ALWAYS.fullmatch(name) or _ending(name) in _BY_CONTENT:
-        return not _TEMPLATE.search(name)
-    return False
+def _rule(wanted: Keys) -> str:
+    return f"Read {wanted.subject}"
 
 
 def _list(folder: Path, changed_ns: int) -> _Folder:
-    listed = _Folder(changed_ns, [], [])
+    listed = _Folder(changed_ns, [], [], [])
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                if entry.name not in REBUILDABLE and entry.name != ".git":
-                    listed.children.append(Path(entry))
-            elif _may_be_one(entry.name.casefold()):
-                listed.candidates.append(Path(entry))
+            if not entry.is_dir(follow_symlinks=False):
+                if may_hold_keys(entry.name):
+                    listed.candidates.append(Path(entry))
+            elif entry.name.endswith(".git") and os.path.isdir(f"{entry.path}/objects"):
+                listed.repositories.append(Path(entry))
+            elif entry.name not in REBUILDABLE:
+                listed.children.append(Path(entry))
     return listed
+
+
+def _submodules(git: Path) -> Iterator[Path]:
+    """Git keeps theirs under `modules`, by names that may have slashes."""
+    for folder, children, files in os.walk(git / "modules"):
+        if "HEAD" in files and "objects" in children:
+            yield Path(folder)
+            children[:] = [name for name in children if name == "modules"]
 
 
 def _real_files(paths: Iterator[Path]) -> set[Path]:

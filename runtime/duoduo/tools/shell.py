@@ -18,7 +18,7 @@ from duoduo.tool import Ask, Call, Outcome, Permissions, Tool, all_of, schema
 from duoduo.tools import folders, running
 from duoduo.tools.background import Background, Guards
 from duoduo.tools.checkpoints import Checkpoints
-from duoduo.tools.key_files import KeyFiles
+from duoduo.tools.key_files import KeyFiles, Keys
 from duoduo.tools.masked_text import refuse_copied_mask
 from duoduo.tools.running import Launch, Process
 from duoduo.tools.shell_advice import with_advice
@@ -79,8 +79,8 @@ class Shell:
             refuse_copied_mask(self._store, permissions.session, call["command"])
             unprotected = await self._checkpoints.unprotected(root)
         is_own = root == permissions.workspace and permissions.own_workspace
-        key_files = await self._key_files.closed(permissions)
-        return Plan(call, folder, root, is_own, key_files, unprotected)
+        closed_keys = await self._key_files.closed(permissions)
+        return Plan(call, folder, root, is_own, closed_keys, unprotected)
 
     def _check(self, call: Call) -> None:
         if "\0" in call["command"] or len(call["command"]) > MAX_COMMAND_CHARS:
@@ -111,8 +111,8 @@ class Shell:
     def _warnings(self, plan: Plan) -> list[Ask]:
         """The reasons to ask that the command's own words and powers do not show."""
         warnings = []
-        for root in plan.roots_with_wanted_keys():
-            warnings.append(self._key_files.ask_for(self._permissions, root, ""))
+        for wanted in plan.wanted_keys():
+            warnings.append(self._key_files.ask_for(self._permissions, wanted, ""))
         risk = plan.risk()
         if risk:
             warnings.append(Ask(risk.in_words()))
@@ -132,8 +132,8 @@ class Shell:
         if plan.risk() and not call.approved:
             raise Refusal("not_approved", "The folder has just grown too large to checkpoint.")
         if call.approved:
-            for root in plan.roots_with_wanted_keys():
-                self._key_files.allowed(self._permissions, root)
+            for wanted in plan.wanted_keys():
+                self._key_files.allowed(self._permissions, wanted)
         await self._benches.settled()
         if self._lacks_own_environment(plan):
             await self._make_own_environment()
@@ -161,7 +161,7 @@ class Shell:
         workspace = self._store.home.workspace
         command = shlex.join([sys.executable, "-I", "-m", "venv", ENVIRONMENT])
         call = Call({"command": command, "write": True})
-        making = Plan(call, workspace, workspace, is_own=True, key_files={}, unprotected=None)
+        making = Plan(call, workspace, workspace, is_own=True, closed_keys=[], unprotected=None)
         async with self._setup.prepared(making) as launch:
             await self._execute(launch)
 
@@ -196,7 +196,7 @@ class Shell:
         return Outcome(f"{await command.read()}[{status} {_who_reaches(plan)}]")
 
     def _guards(self, plan: Plan) -> Guards:
-        known = _identities(plan.key_files)
+        known = _identities(plan.closed_keys)
 
         async def has_exposed_keys() -> bool:
             """A cover lies on one file, and not on whatever takes its name later."""
@@ -223,9 +223,8 @@ def _who_reaches(plan: Plan) -> str:
     return "Its ports are open to commands without `network`, and not to the owner's browser."
 
 
-def _identities(key_files: dict[Path, list[Path]]) -> set[tuple[Path, int]]:
-    paths = [path for found in key_files.values() for path in found]
-    return {(path, path.lstat().st_ino) for path in paths}
+def _identities(closed: list[Keys]) -> set[tuple[Path, int]]:
+    return {(path, path.lstat().st_ino) for each in closed for path in each.paths}
 
 
 async def _collect(process: Process, output: bytearray) -> str:

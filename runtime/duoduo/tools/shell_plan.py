@@ -1,12 +1,12 @@
 """A Shell call, with what it would meet in the turn's folders."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from duoduo.tool import Call
 from duoduo.tools import git_access
 from duoduo.tools.checkpoints import Unprotected
+from duoduo.tools.key_files import Keys
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Plan:
     folder: Path
     root: Path  # The turn's folder that it runs in.
     is_own: bool  # The root is the agent's own workspace.
-    key_files: dict[Path, list[Path]]  # By folder, those that are not open to this turn.
+    closed_keys: list[Keys]  # Those that are not open to this turn.
     unprotected: Unprotected | None
 
     @property
@@ -51,13 +51,15 @@ class Plan:
             return False
         return git_access.may_write_history(self.command)
 
-    def roots_with_wanted_keys(self) -> list[Path]:
-        return [root for root, paths in self.key_files.items() if any(map(self._names, paths))]
+    def wanted_keys(self) -> list[Keys]:
+        return [each for each in self.closed_keys if each.is_named_in(self.command)]
+
+    def hidden_keys(self) -> list[Keys]:
+        opened = self.wanted_keys() if self.call.approved else []
+        return [each for each in self.closed_keys if each not in opened]
 
     def hidden(self) -> tuple[Path, ...]:
-        opened = self.roots_with_wanted_keys() if self.call.approved else []
-        closed = [paths for root, paths in self.key_files.items() if root not in opened]
-        return tuple(path for paths in closed for path in paths)
+        return tuple(path for each in self.hidden_keys() for path in each.paths)
 
     def risk(self) -> Unprotected | None:
         """What the command may destroy for good, which the owner must be asked about."""
@@ -69,6 +71,3 @@ class Plan:
     def guarded(self) -> list[Path]:
         """What stays read-only because no checkpoint could bring it back."""
         return self.unprotected.paths if self.unprotected and not self.risk() else []
-
-    def _names(self, path: Path) -> bool:
-        return re.search(rf"(?<![\w.-]){re.escape(path.name)}(?![\w.-])", self.command) is not None

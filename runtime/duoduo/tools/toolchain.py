@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from duoduo.tools import sandbox
-from duoduo.tools.key_files import is_key_file
+from duoduo.tools.key_names import is_key_file
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin", "/opt/homebrew/bin")
 # Where each version manager keeps what it installs, by the variable that it finds it by.
