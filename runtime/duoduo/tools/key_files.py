@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from duoduo.store import keys
 from duoduo.store.store import Store
@@ -15,8 +15,10 @@ from duoduo.tool import Ask, Permissions
 from duoduo.tools import git_access
 from duoduo.tools.approvals import Approvals
 from duoduo.tools.folder_survey import REBUILDABLE
-from duoduo.tools.key_history import History
 from duoduo.tools.key_names import is_key_file, may_hold_keys
+
+if TYPE_CHECKING:
+    from duoduo.tools.key_history import History
 
 NEED = "secrets"  # What a routine's `needs` must name.
 
@@ -123,10 +125,15 @@ class KeyFiles:
         concerns = {}
         for repository in sorted(repositories):
             for git in [repository, *_submodules(repository)]:
-                concern = self._histories.setdefault(git, History(git)).concern()
+                concern = self._history(git).concern()
                 if concern:
                     concerns[git] = concern
         return Keys(root, tuple(concerns), next(iter(concerns.values()), ""))
+
+    def _history(self, git: Path) -> "History":
+        from duoduo.tools.key_history import History  # libgit2 takes 10 MB.
+
+        return self._histories.setdefault(git, History(git))
 
 
 def _rule(wanted: Keys) -> str:
