@@ -154,11 +154,18 @@ async def test_lines_come_by_meaning_from_a_child_that_starts_late_and_ends_idle
     await duo.say("Is a cruise a good holiday?", "stdio:first")
     assert children() == []
     await duo.say("/remember My cat is Miso.")
+    await duo.say("Hi there! Thanks.", "stdio:first")
+    assert children() == []
     await duo.say("Is a cruise a good holiday?", "stdio:second")
     assert "seasick" in model.requests[-1].user
     (child,) = children()
     await duo.clock.advance(301)
     await duo.until(lambda: not child.is_running())
+    await duo.say("Is a cruise a good holiday?", "stdio:third")
+    assert "seasick" in model.requests[-1].user
+    await duo.say("/remember I cannot swim.")
+    await duo.say("Which food suits a kitten?", "stdio:third")
+    assert "Miso" in model.requests[-1].user
 
 
 @pytest.mark.heavy

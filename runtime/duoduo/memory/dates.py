@@ -1,7 +1,7 @@
 """A line's days: the one on which it was said, and the one after which it no longer holds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from itertools import groupby
 
@@ -63,11 +63,16 @@ def shown(line: Line) -> str:
 
 def listed(lines: Sequence[Line]) -> str:
     """Lines as a model reads them, each under its day: no list of words knows every language."""
-    rows = []
+    return "\n".join(rows_under_days(lines))
+
+
+def rows_under_days(lines: Sequence[Line]) -> Iterator[str]:
+    """One text for each line. The first of each day begins with that day."""
     for day, run in groupby(lines, lambda line: day_of(line.ts)):
-        rows.append(f"Said on {day:%A} {day}:")
-        rows += map(row, run)
-    return "\n".join(rows)
+        heading = f"Said on {day:%A} {day}:\n"
+        for line in run:
+            yield heading + row(line)
+            heading = ""
 
 
 def row(line: Line) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from duoduo.clock import Cancel
-from duoduo.memory.meaning_requests import VECTOR_BYTES, Answer, Request
+from duoduo.memory.meaning_requests import VECTOR_BYTES, Answer, Request, ScoreLines, ScoreRows
 from duoduo.store import keys
 from duoduo.store.store import Store
 
@@ -26,6 +26,7 @@ class Meaning:
         self._folder = store.home.var / "cache" / "vectors"
         self._process: asyncio.subprocess.Process | None = None
         self._serving = ""
+        self._rows: dict[str, int] = {}  # The texts that the process has been sent.
         self._one_at_a_time = asyncio.Lock()
         self._asking: set[asyncio.Task[dict[int, float]]] = set()
         self._cancel_unload: Cancel = lambda: None
@@ -80,11 +81,19 @@ class Meaning:
         process = await self._running()
         assert process.stdin
         assert process.stdout
-        process.stdin.write(msgspec.json.encode(request) + b"\n")
+        sent = self._by_rows(request) if isinstance(request, ScoreLines) else request
+        process.stdin.write(msgspec.json.encode(sent) + b"\n")
         line = await process.stdout.readline()
         if not line.endswith(b"\n"):
             return Answer(error="The embedding model stopped; see `duoduo daemon logs`.")
         return msgspec.json.decode(line, type=Answer)
+
+    def _by_rows(self, request: ScoreLines) -> ScoreRows:
+        new_texts = list(dict.fromkeys(text for text in request.texts if text not in self._rows))
+        for text in new_texts:
+            self._rows[text] = len(self._rows)
+        rows = [self._rows[text] for text in request.texts]
+        return ScoreRows(request.query, new_texts, rows, request.limit)
 
     async def _running(self) -> asyncio.subprocess.Process:
         name = self._model()
@@ -115,6 +124,7 @@ class Meaning:
             with suppress(ProcessLookupError):
                 self._process.kill()
         self._serving = ""
+        self._rows = {}
 
     def _model(self) -> str:
         return self._store.config.host()[keys.RECALL_MODEL]

@@ -19,9 +19,9 @@ from duoduo.memory.meaning_requests import (
     AddPassages,
     Answer,
     FindPassages,
-    Request,
-    ScoreLines,
     ScorePassages,
+    ScoreRows,
+    Sent,
 )
 from duoduo_base import atomic, hub
 
@@ -34,11 +34,10 @@ class Comparer:
     def __init__(self, model: Encoder, passages: Path) -> None:
         self._model = model
         self._passages = passages
-        self._lines: dict[bytes, bytes] = {}  # Vectors, by the digest of their text.
-        self._last: tuple[list[str], Matrix] = ([], np.zeros((0, VECTOR_BYTES), np.float32))
+        self._lines: Matrix = np.zeros((0, VECTOR_BYTES), np.float32)  # In the order of arrival.
         self._query = functools.lru_cache(maxsize=4)(self._encode_query)
 
-    def answer(self, request: Request) -> dict[int, float]:
+    def answer(self, request: Sent) -> dict[int, float]:
         atomic.make_folder(self._passages.parent)
         match request:
             case AddPassages(first, texts):
@@ -50,8 +49,9 @@ class Comparer:
                 stored = self._stored()
                 ids = [each for each in ids if each <= len(stored)]
                 return self._scores(query, ids, stored[np.array(ids, dtype=int) - 1])
-            case ScoreLines(query, texts, least):
-                return self._score_lines(query, texts, least)
+            case ScoreRows(query, new_texts, rows, limit):
+                self._add_lines(new_texts)
+                return self._score_rows(query, rows, limit)
 
     def _add(self, first: int, texts: list[str]) -> None:
         if first > len(self._stored()) + 1:  # The cache was deleted meanwhile.
@@ -69,12 +69,14 @@ class Comparer:
             scores[rows] = stored[rows] @ self._query(query)
         return {int(row) + 1: float(scores[row]) for row in np.argsort(-scores)[:limit]}
 
-    def _score_lines(self, query: str, texts: list[str], least: float) -> dict[int, float]:
-        """One message after another is compared with the same lines."""
-        if texts != self._last[0]:
-            self._last = (texts, self._line_vectors(texts).astype(np.float32))
-        scores = self._last[1] @ self._query(query)
-        return {int(row): float(scores[row]) for row in np.flatnonzero(scores >= least)}
+    def _score_rows(self, query: str, rows: list[int], limit: int) -> dict[int, float]:
+        scores = (self._lines @ self._query(query))[rows]
+        nearest = np.argsort(-scores, kind="stable")[:limit]
+        return dict(zip(nearest.tolist(), scores[nearest].tolist(), strict=True))
+
+    def _add_lines(self, texts: list[str]) -> None:
+        if texts:
+            self._lines = np.concatenate([self._lines, self._line_vectors(texts)])
 
     def _scores(self, query: str, names: list[int], vectors: Packed) -> dict[int, float]:
         return dict(zip(names, (vectors @ self._query(query)).tolist(), strict=True))
@@ -88,10 +90,11 @@ class Comparer:
     def _line_vectors(self, texts: list[str]) -> Packed:
         """Each is computed once, and kept under the digest of its text."""
         digests = {text: hashlib.sha256(text.encode()).digest() for text in texts}
+        known: dict[bytes, bytes] = {}
         with closing(sqlite3.connect(self._passages.with_suffix(".lines"))) as db, db:
             db.execute("CREATE TABLE IF NOT EXISTS vectors (digest PRIMARY KEY, vector)")
-            known = self._lines or dict(db.execute("SELECT digest, vector FROM vectors"))
-            self._lines = known
+            for digest in digests.values():
+                known.update(db.execute("SELECT * FROM vectors WHERE digest = ?", [digest]))
             fresh = [text for text in digests if digests[text] not in known]
             for text, vector in zip(fresh, self._packed(fresh), strict=True):
                 known[digests[text]] = vector.tobytes()
@@ -126,7 +129,7 @@ def main(name: str, models: str, passages: str) -> None:
     try:
         comparer = Comparer(_load(name, Path(models)), Path(passages))
         for line in sys.stdin.buffer:
-            request: Request = msgspec.json.decode(line, type=Request)
+            request: Sent = msgspec.json.decode(line, type=Sent)
             _send(Answer(comparer.answer(request)))
     except (hub.DownloadFailed, OSError, ValueError, sqlite3.Error) as error:
         _send(Answer(error=str(error)))

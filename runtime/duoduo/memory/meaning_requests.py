@@ -27,10 +27,20 @@ class ScorePassages(Struct, tag=True):
 class ScoreLines(Struct, tag=True):
     query: str
     texts: list[str]
-    least: float = -1  # Lower scores are left out.
+    limit: int  # Only this many of the nearest are scored.
+
+
+class ScoreRows(Struct, tag=True):
+    """`ScoreLines` as it is sent. The process numbers texts as they come, and gets each once."""
+
+    query: str
+    new_texts: list[str]
+    rows: list[int]
+    limit: int
 
 
 Request = AddPassages | FindPassages | ScorePassages | ScoreLines
+Sent = AddPassages | FindPassages | ScorePassages | ScoreRows
 
 
 class Answer(Struct):

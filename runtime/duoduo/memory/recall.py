@@ -205,7 +205,7 @@ class Recall:
         if not lines:
             return []
         texts = [dates.unstamped(hit.text) for hit in lines]
-        meaning = await self._meaning.ask(ScoreLines(query, texts), SEARCH_WAIT_SECONDS)
+        meaning = await self._meaning.ask(ScoreLines(query, texts, len(texts)), SEARCH_WAIT_SECONDS)
         ranked = []
         for number, hit in enumerate(lines):
             text = f"{hit.ref.removesuffix('.md')} {hit.text}"

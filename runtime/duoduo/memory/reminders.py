@@ -10,6 +10,7 @@ from duoduo.memory.meaning_requests import ScoreLines
 from duoduo.memory.memory_pages import MemoryPages
 
 MAX_CHARS = 2600
+MAX_NEAREST = 200  # More lines than this never fit.
 LEAST_SIMILARITY = 0.2
 WAIT_SECONDS = 30  # The first use downloads the model. A message waits no longer than this for it.
 KEPT_RANKINGS = 64
@@ -51,11 +52,13 @@ class Reminders:
 
     async def compare(self, message: Event[Message], stored: Stored) -> None:
         """Score the lines that are not in the prompt. While there are none, no model starts."""
-        if not stored.lines or not message.body.text.strip():
+        text = message.body.text[:_MESSAGE_CHARS]
+        if not stored.lines or words.is_only_courtesy(text):
             return
-        request = ScoreLines(message.body.text[:_MESSAGE_CHARS], stored.texts, LEAST_SIMILARITY)
+        request = ScoreLines(text, stored.texts, MAX_NEAREST)
         scores = await self._meaning.ask(request, WAIT_SECONDS)
-        self._rankings[message.id] = {stored.lines[number].id: scores[number] for number in scores}
+        near = [number for number in scores if scores[number] >= LEAST_SIMILARITY]
+        self._rankings[message.id] = {stored.lines[number].id: scores[number] for number in near}
         if len(self._rankings) > KEPT_RANKINGS:
             del self._rankings[next(iter(self._rankings))]
 
@@ -66,7 +69,10 @@ class Reminders:
         stored: Stored,
         shown: Collection[str],
     ) -> list[Line]:
-        """Best first. `shown` are the lines that stand beside earlier messages already."""
+        """Best first. `shown` are the lines that stand beside earlier messages already.
+
+        They take their share of the room, or each message on a subject would bring farther lines.
+        """
         first = min((message.seq for message in messages), default=0)
 
         def known(lines: Sequence[Line]) -> list[Line]:
@@ -74,14 +80,11 @@ class Reminders:
 
         said = " ".join(message.body.text for message in messages)
         sharing = self._memory_pages.ledger.index.ids_with(words.terms(said[: lookup.MAX_CHARS]))
-        chosen = lookup.by_words(known([*board, *_among(stored, sharing)]), said)
-        for line in known(self._nearest(messages, stored)):
-            if line.id in shown or line in chosen:
-                continue
-            if len(dates.listed([*chosen, line])) > MAX_CHARS:
-                break
-            chosen.append(line)
-        return chosen
+        by_words = lookup.by_words(known([*board, *_among(stored, sharing)]), said)
+        nearest = [line for line in known(self._nearest(messages, stored)) if line not in by_words]
+        fitting = _count_fitting([*by_words, *nearest])
+        by_meaning = nearest[: max(0, fitting - len(by_words))]
+        return by_words + [line for line in by_meaning if line.id not in shown]
 
     def _nearest(self, messages: Sequence[Event[Message]], stored: Stored) -> list[Line]:
         similarity: dict[str, float] = {}
@@ -89,6 +92,16 @@ class Reminders:
             for line_id, score in self._rankings.get(message.id, {}).items():
                 similarity[line_id] = max(score, similarity.get(line_id, 0))
         return sorted(_among(stored, similarity), key=lambda line: -similarity[line.id])
+
+
+def _count_fitting(lines: list[Line]) -> int:
+    """How many of these, from the first, can be listed within the limit."""
+    size = -1  # The last row has no line break.
+    for count, rows in enumerate(dates.rows_under_days(lines)):
+        size += len(rows) + 1
+        if size > MAX_CHARS:
+            return count
+    return len(lines)
 
 
 def _listed(lines: list[Line]) -> Stored:

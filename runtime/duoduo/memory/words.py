@@ -25,6 +25,13 @@ _STOP = frozenset(
         的 了 是 我 你 吗 呢 在 和 也 都 就 什 么 什么 我的 是什 一 个 这 那 有""",
     )
 )
+_COURTESY = lazy_pattern(
+    r"""\b(?:(?:hi|hello|hey)(?:\ there|\ again)?|good\ (?:morning|afternoon|evening|night)
+        |(?:thanks|thank\ you)(?:\ a\ lot|\ (?:so|very)\ much)?|thx|cheers|bye|goodbye|duoduo
+        |hallo|danke|hola|gracias|bonjour|salut|merci|ciao|grazie|ola|obrigad[oa])\b
+      | [你您]好 | 早上好 | 晚上好 | 早安 | 晚安 | 谢谢你? | 謝謝你? | 再见 | 再見 | 多多""",
+    re.VERBOSE,
+)
 
 _QUOTATION_OR_END = lazy_pattern(
     r"""(?P<quotation>(?<![A-Za-z0-9])"[^"]{1,4000}"|“[^“”]{1,4000}”|「[^「」]{1,4000}」)
@@ -63,6 +70,12 @@ def terms(text: str) -> list[str]:
 @functools.lru_cache(maxsize=4096)
 def term_set(text: str) -> frozenset[str]:
     return frozenset(terms(text))
+
+
+def is_only_courtesy(text: str) -> bool:
+    """Whether a message greets, thanks or says goodbye, and no more. An empty one says no more."""
+    rest = _COURTESY.sub("", _folded(text))
+    return not rest.strip(" \t\r\n.,!?。、")
 
 
 def plain(text: str) -> str:
