@@ -265,7 +265,7 @@ class Core:
     async def _carry_out(self, action: Action) -> str:
         match action:
             case RestoreFiles():
-                return await asyncio.to_thread(file_undo.restore, self.checkpoints, action.changes)
+                return await asyncio.to_thread(file_undo.restore, self.checkpoints, action)
             case AdoptDefault():
                 return self.refresh.decide(action)
             case AcceptSkill():

@@ -131,6 +131,7 @@ FileChanges = dict[str, tuple[str, str]]
 
 class RestoreFiles(Part, frozen=True, tag_field="action", tag="restore"):
     changes: FileChanges
+    listed_in: str = ""  # The file in var/changes/ that holds them instead, if they are many.
 
 
 class AdoptDefault(Part, frozen=True, tag_field="action", tag="refresh"):
@@ -440,14 +441,19 @@ class ApprovalRequested(Payload, frozen=True):
         if self.action is not None:
             data = payload["action"]
             payload["action"] = data.pop("action")
-            payload["data"] = data["changes"] if isinstance(self.action, RestoreFiles) else data
+            payload["data"] = data
+            if isinstance(self.action, RestoreFiles):
+                payload["data"] = data.pop("changes")
+                payload.update(data)
         return payload
 
     @classmethod
     def from_json(cls, payload: Json) -> Self:
         match payload:
             case {"action": "restore", "data": changes}:
-                payload = {**payload, "action": {"action": "restore", "changes": changes}}
+                listed_in = payload.get("listed_in", "")
+                action = {"action": "restore", "changes": changes, "listed_in": listed_in}
+                payload = {**payload, "action": action}
             case {"action": name, "data": dict(data)}:
                 payload = {**payload, "action": {"action": name, **data}}
         return super().from_json(payload)
@@ -493,6 +499,7 @@ class WorkspaceChanged(Bookkeeping, frozen=True):
     changes: FileChanges
     uncertain: tuple[str, ...] = ()  # Paths that someone else may have changed meanwhile.
     commits: tuple[str, ...] = ()  # In words. Undo leaves them.
+    listed_in: str = ""  # The file in var/changes/ that holds the paths instead, if they are many.
 
 
 class MemoryChanged(Bookkeeping, frozen=True):

@@ -82,6 +82,23 @@ async def test_links_modes_folders_and_odd_names_come_back(duo):
     assert described(workspace) == before
 
 
+async def test_a_long_list_of_files_goes_on_in_a_file_and_all_come_back(duo):
+    workspace = duo.home.workspace
+    for number in range(300):
+        (workspace / f"{number}.txt").write_text("before")
+    before = described(workspace)
+    await shell(duo, "rm *.txt")
+    await duo.say("/undo")
+    question = (await duo.asked()).text
+    (listing,) = (duo.home.var / "changes").glob("*.txt")
+    assert question.endswith(f"and 200 more, 200 of them uncertain. All are listed in {listing}")
+    assert len(listing.read_text().splitlines()) == 300
+    assert "299.txt" not in str(duo.events("workspace.changed"))
+    await duo.restart()
+    await duo.say("/allow")
+    assert described(workspace) == before
+
+
 async def test_undo_says_that_a_commit_stays(duo):
     require(shutil.which("git"), "git")
     duo.git("init", "--quiet", duo.home.workspace)

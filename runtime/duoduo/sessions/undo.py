@@ -3,7 +3,7 @@
 import asyncio
 import re
 
-from duoduo.events import Event, Message, RestoreFiles, Undone, WorkspaceChanged, is_a
+from duoduo.events import Event, Message, Undone, WorkspaceChanged, is_a
 from duoduo.memory import rulings
 from duoduo.memory.memory import Memory
 from duoduo.refusal import Refusal
@@ -56,8 +56,8 @@ class Undo:
         files = await asyncio.to_thread(self._plan, undone)
         approval_id = ""
         if files.changes:
-            question = await asyncio.to_thread(files.question)
-            action = RestoreFiles(files.changes)
+            question = await asyncio.to_thread(files.question, self._checkpoints.lists)
+            action = await asyncio.to_thread(files.action, self._checkpoints.lists)
             request = self._approvals.propose(undone.session_key, question, action, name=undone.id)
             approval_id = request.id
         return " ".join(await asyncio.to_thread(files.sentences, approval_id))

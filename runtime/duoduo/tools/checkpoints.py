@@ -20,8 +20,9 @@ from duoduo.events import WorkspaceChanged
 from duoduo.refusal import Refusal
 from duoduo.store.store import Store
 from duoduo.tools import folder_survey, folders
+from duoduo.tools.change_lists import MAX_IN_EVENT, ChangeList, ChangeLists
 from duoduo.tools.copies import Copies
-from duoduo.tools.folder_survey import Survey
+from duoduo.tools.folder_survey import Survey, repository_of
 
 FOLDER = "folder"
 LINK = "link"
@@ -50,8 +51,8 @@ class Unprotected:
 
 @dataclass
 class _Snapshot:
-    states: dict[Path, str] = field(default_factory=dict)
-    heads: dict[Path, str] = field(default_factory=dict)  # The commit of each repository.
+    states: dict[str, str] = field(default_factory=dict)
+    heads: dict[str, str] = field(default_factory=dict)  # The commit of each repository.
     is_whole: bool = True
 
 
@@ -59,16 +60,12 @@ class Checkpoints:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.copies = Copies(store.home.var / "checkpoints")
-        self._hashes: dict[Path, tuple[Stamp, str]] = {}  # Of the folder that was seen last.
+        self.lists = ChangeLists(store.home.var / "changes")
+        self._hashes: dict[str, tuple[Stamp, str]] = {}  # Of the folder that was seen last.
         self._lock = asyncio.Lock()
 
     async def unprotected(self, root: Path) -> Unprotected | None:
-        found = await asyncio.to_thread(self._survey, root, None)
-        beyond = await asyncio.to_thread(found.beyond_limits)
-        if found.is_whole and not beyond:
-            return None
-        paths = sorted({_repository_of(path) or path for path in beyond})
-        return Unprotected(paths, found.is_whole and len(paths) <= MAX_GUARDED)
+        return await asyncio.to_thread(self._unprotected, root)
 
     @asynccontextmanager
     async def around(
@@ -81,19 +78,32 @@ class Checkpoints:
         finally:
             after = await self._snapshot(root, only, before)
             changed = await asyncio.to_thread(_compare, before, after, root, command)
-            if changed.changes or changed.commits:
+            if len(changed.changes) > MAX_IN_EVENT:
+                listed = ChangeList(changed.changes, changed.uncertain)
+                name = await asyncio.to_thread(self.lists.save, listed)
+                changed = WorkspaceChanged({}, commits=changed.commits, listed_in=name)
+            if changed.changes or changed.listed_in or changed.commits:
                 self._store.door.record(session, changed)
 
-    def state_now(self, path: Path, like: str) -> str:
+    def state_now(self, key: str, like: str) -> str:
         """In the form of the state `like`. Behind a link to a folder, nothing is there."""
+        path = Path(path_of(key))
         try:
             with folders.parent_of(path) as folder:
                 status = os.stat(path.name, dir_fd=folder, follow_symlinks=False)
             if like.startswith(UNCOPIED):
                 return _uncopied_state(status)
-            return self._state(path, status, keep=False)
+            return self._state(str(path), status, keep=False)
         except (OSError, Refusal):
             return ""
+
+    def _unprotected(self, root: Path) -> Unprotected | None:
+        found = self._survey(root, None)
+        beyond = found.beyond_limits()
+        if found.is_whole and not beyond:
+            return None
+        paths = [Path(path) for path in sorted({repository_of(path) or path for path in beyond})]
+        return Unprotected(paths, found.is_whole and len(paths) <= MAX_GUARDED)
 
     def _survey(self, root: Path, only: Path | None) -> Survey:
         if only:
@@ -127,7 +137,7 @@ class Checkpoints:
             self.copies.trim()
         return snapshot
 
-    def _state(self, path: Path, status: os.stat_result, keep: bool) -> str:
+    def _state(self, path: str, status: os.stat_result, keep: bool) -> str:
         mode = f"{stat.S_IMODE(status.st_mode):o}"
         if stat.S_ISDIR(status.st_mode):
             return f"{FOLDER}:{mode}"
@@ -136,7 +146,7 @@ class Checkpoints:
             return f"{self._hash(target, keep)}:{LINK}"
         stamp, known = self._hashes.get(path, (None, ""))  # In one step: /undo has its own thread.
         if stamp != _stamp(status) or (keep and not self.copies.renew(known)):
-            with folders.opened(path) as file:
+            with folders.opened(Path(path)) as file:
                 known = self._hash(file, keep)
             self._hashes[path] = (_stamp(status), known)
         return f"{known}:{mode}"
@@ -150,29 +160,29 @@ class Checkpoints:
         return digest.hexdigest()
 
 
-def key_of(path: Path) -> str:
+def key_of(path: str) -> str:
     """A path as an event can hold it, even if its name is not UTF-8."""
     try:
-        return bytes(path).decode()
+        return os.fsencode(path).decode()
     except UnicodeDecodeError:
-        return _RAW_NAME + quote_from_bytes(bytes(path))
+        return _RAW_NAME + quote_from_bytes(os.fsencode(path))
 
 
-def path_of(key: str) -> Path:
+def path_of(key: str) -> str:
     if key.startswith(_RAW_NAME):
-        return Path(os.fsdecode(unquote_to_bytes(key.removeprefix(_RAW_NAME))))
-    return Path(key)
+        return os.fsdecode(unquote_to_bytes(key.removeprefix(_RAW_NAME)))
+    return key
 
 
-def shown(path: Path) -> str:
-    return bytes(path).decode(errors="backslashreplace")
+def shown(path: Path | str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def _goes_uncopied(path: Path, beyond: set[Path], earlier: _Snapshot | None) -> bool:
+def _goes_uncopied(path: str, beyond: set[str], earlier: _Snapshot | None) -> bool:
     """A second snapshot describes a file as the first did, so that the two can be compared."""
     if earlier and path in earlier.states:
         return earlier.states[path].startswith(UNCOPIED)
@@ -183,13 +193,7 @@ def _uncopied_state(status: os.stat_result) -> str:
     return f"{UNCOPIED}-{status.st_size}-{status.st_mtime_ns}:{stat.S_IMODE(status.st_mode):o}"
 
 
-def _repository_of(path: Path) -> Path | None:
-    if ".git" not in path.parts:
-        return None
-    return next((each for each in (path, *path.parents) if each.name == ".git"), None)
-
-
-def _heads(repositories: list[Path]) -> dict[Path, str]:
+def _heads(repositories: list[str]) -> dict[str, str]:
     if not repositories:
         return {}
     import pygit2
@@ -197,9 +201,7 @@ def _heads(repositories: list[Path]) -> dict[Path, str]:
     heads = {}
     for path in repositories:
         with suppress(pygit2.GitError, KeyError, ValueError, OSError):
-            repository = pygit2.Repository(
-                os.fsdecode(path), pygit2.enums.RepositoryOpenFlag.NO_SEARCH
-            )
+            repository = pygit2.Repository(path, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
             heads[path] = "" if repository.head_is_unborn else str(repository.head.target)
     return heads
 
@@ -213,14 +215,14 @@ def _compare(before: _Snapshot, after: _Snapshot, root: Path, command: str) -> W
     changes = {}
     uncertain = []
     differing = [path for path in paths if before.states.get(path) != after.states.get(path)]
-    for path in sorted(differing, key=lambda path: path.parts):
+    for path in sorted(differing):
         states = (before.states.get(path, ""), after.states.get(path, ""))
-        if _repository_of(path) in (None, *destroyed):
+        if repository_of(path) in ("", *destroyed):
             changes[key_of(path)] = states
-            if command and not any(name in command for name in path.relative_to(root).parts):
+            if command and not any(name in command for name in Path(path).relative_to(root).parts):
                 uncertain.append(key_of(path))
     commits = [
-        f"{commit[:8]} in {shown(path.parent)}"
+        f"{commit[:8]} in {shown(os.path.dirname(path))}"
         for path, commit in after.heads.items()
         if commit and commit != before.heads.get(path)
     ]

@@ -63,14 +63,23 @@ class Copies:
     def trim(self) -> None:
         """Delete what is old, and then the longest unused until the total is within its limit."""
         self.has_grown = False
-        found = {path: path.stat() for path in self.folder.glob("*")}
-        newest = min(time.time(), max((each.st_mtime for each in found.values()), default=0))
+        found = self._listed()
+        last_use = max((status.st_mtime for status in found.values()), default=0)
+        oldest_kept = min(time.time(), last_use) - KEEP_SECONDS
         total = 0
-        for path in sorted(found, key=lambda path: -found[path].st_mtime_ns):
-            total += found[path].st_size
-            is_old = found[path].st_mtime < newest - KEEP_SECONDS
+        for name in sorted(found, key=lambda name: -found[name].st_mtime):
+            path = self.folder / name
+            total += found[name].st_size
+            is_old = found[name].st_mtime < oldest_kept
             if is_old or total > MAX_TOTAL_BYTES or atomic.is_draft(path):
                 path.unlink()
+
+    def _listed(self) -> dict[str, os.stat_result]:
+        try:
+            with os.scandir(self.folder) as entries:
+                return {entry.name: entry.stat() for entry in entries}
+        except FileNotFoundError:
+            return {}
 
     def _files(self, digest: str) -> Iterator[Path]:
         listing = self.folder / (digest + _PIECES)

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from duoduo.events import FileChanges, WorkspaceChanged
+from duoduo.events import FileChanges, RestoreFiles, WorkspaceChanged
 from duoduo.tools import folders
+from duoduo.tools.change_lists import MAX_IN_EVENT, ChangeList, ChangeLists
 from duoduo.tools.checkpoints import FOLDER, LINK, Checkpoints, path_of, shown
 from duoduo.wording import plural
 from duoduo_base import atomic
@@ -26,13 +27,21 @@ class FileUndo:
     without_copy: list[str] = field(default_factory=list)
     commits: list[str] = field(default_factory=list)
 
-    def question(self) -> str:
-        rows = ["Bring these files back:"]
-        for key in _worth_naming(self.changes):
-            verb = "restore" if self.changes[key][0] else "remove"
-            doubt = _UNCERTAIN if key in self.uncertain else ""
-            rows.append(f"{verb} {shown(path_of(key))}{doubt}")
-        return "\n".join(rows)
+    def question(self, lists: ChangeLists) -> str:
+        """What is uncertain comes first, since a long list goes on in a file."""
+        keys = sorted(_worth_naming(self.changes), key=lambda key: key not in self.uncertain)
+        rows = [self._row(key) for key in keys]
+        if len(rows) > MAX_IN_EVENT:
+            rest = keys[MAX_IN_EVENT:]
+            doubtful = len(self.uncertain.intersection(rest))
+            more = f"and {len(rest):,} more, {doubtful:,} of them uncertain."
+            rows = [*rows[:MAX_IN_EVENT], f"{more} All are listed in {lists.save_rows(rows)}"]
+        return "\n".join(["Bring these files back:", *rows])
+
+    def action(self, lists: ChangeLists) -> RestoreFiles:
+        if len(self.changes) > MAX_IN_EVENT:
+            return RestoreFiles({}, listed_in=lists.save(ChangeList(self.changes)))
+        return RestoreFiles(self.changes)
 
     def sentences(self, approval_id: str) -> list[str]:
         sentences = []
@@ -48,21 +57,29 @@ class FileUndo:
         sentences += [f"The commit {commit} stays; Git can revert it." for commit in self.commits]
         return sentences
 
+    def _row(self, key: str) -> str:
+        verb = "restore" if self.changes[key][0] else "remove"
+        doubt = _UNCERTAIN if key in self.uncertain else ""
+        return f"{verb} {shown(path_of(key))}{doubt}"
+
 
 def plan(checkpoints: Checkpoints, records: Iterable[WorkspaceChanged]) -> FileUndo:
     """The records come oldest first."""
     undo = FileUndo()
     merged: FileChanges = {}
     for record in records:
-        undo.uncertain.update(record.uncertain)
+        listed = ChangeList(record.changes, record.uncertain)
+        if record.listed_in:
+            listed = checkpoints.lists.load(record.listed_in)
+        undo.uncertain.update(listed.uncertain)
         undo.commits += record.commits
-        for key, (before, after) in record.changes.items():
+        for key, (before, after) in listed.changes.items():
             is_unbroken = key in merged and merged[key][1] == before
             merged[key] = (merged[key][0] if is_unbroken else before, after)
     for key, (before, after) in merged.items():
         if before == after:
             continue
-        if checkpoints.state_now(path_of(key), like=after) != after:
+        if checkpoints.state_now(key, like=after) != after:
             undo.touched_since.append(key)
         elif not _has_copy(checkpoints, before):
             undo.without_copy.append(key)
@@ -71,19 +88,21 @@ def plan(checkpoints: Checkpoints, records: Iterable[WorkspaceChanged]) -> FileU
     return undo
 
 
-def restore(checkpoints: Checkpoints, changes: FileChanges) -> str:
+def restore(checkpoints: Checkpoints, action: RestoreFiles) -> str:
     """Take back each change whose file is still as the agent left it. A repeat is harmless."""
-    paths = {key: path_of(key) for key in sorted(changes, key=lambda key: path_of(key).parts)}
+    changes = action.changes
+    if action.listed_in:
+        changes = checkpoints.lists.load(action.listed_in).changes
     due = []
-    for key, path in paths.items():
+    for key in sorted(changes, key=path_of):
         before, after = changes[key]
-        if checkpoints.state_now(path, like=after) == after and _has_copy(checkpoints, before):
+        if checkpoints.state_now(key, like=after) == after and _has_copy(checkpoints, before):
             due.append(key)
     # What is in the way goes first, from the inside out. Then things return from the outside in.
     for key in reversed(due):
-        _clear(paths[key], *changes[key])
+        _clear(Path(path_of(key)), *changes[key])
     for key in due:
-        _put_back(checkpoints, paths[key], changes[key][0])
+        _put_back(checkpoints, Path(path_of(key)), changes[key][0])
     named = _worth_naming(changes)
     left = [key for key in named if not _is_back(checkpoints, key, changes[key][0])]
     report = f"Restored {len(named) - len(left)} of {len(named)} files."
@@ -103,7 +122,7 @@ def _has_copy(checkpoints: Checkpoints, state: str) -> bool:
 
 
 def _is_back(checkpoints: Checkpoints, key: str, before: str) -> bool:
-    return checkpoints.state_now(path_of(key), like=before) == before
+    return checkpoints.state_now(key, like=before) == before
 
 
 def _clear(path: Path, before: str, after: str) -> None:
@@ -147,12 +166,13 @@ def _set_folder_mode(parent: int, name: str, mode: int) -> None:
 
 def _worth_naming(changes: FileChanges) -> list[str]:
     """Leave out a folder that only holds other changes, and the inside of a repository."""
-    parents = {parent for key in changes for parent in path_of(key).parents}
+    holders = {os.path.dirname(path_of(key)) for key in changes}
+    holders.update([str(above) for folder in holders for above in Path(folder).parents])
     named = []
     for key, states in changes.items():
         path = path_of(key)
-        only_holds = path in parents and set(map(_kind, states)) <= {"", FOLDER}
-        if ".git" not in path.parts[:-1] and (path.name == ".git" or not only_holds):
+        only_holds = path in holders and set(map(_kind, states)) <= {"", FOLDER}
+        if "/.git/" not in path and (path.endswith("/.git") or not only_holds):
             named.append(key)
     return named
 
