@@ -25,6 +25,7 @@ from duoduo.testing.model import ScriptedModel
 from duoduo.testing.script import call
 
 KEPT = Path(sys.prefix) / "five-year-home"  # It takes a while to build. Delete it to build anew.
+NEEDS = ("prefeval",)
 ROUNDS = 40
 SECRET = "hunter2-7Kq9"
 chance = random.Random(3)
@@ -61,11 +62,11 @@ def started(model: ScriptedModel, copy_of: Path | None = None) -> Iterator[Cli]:
         yield cli
 
 
-def five_year_home() -> Path:
+def five_year_home(data: Path) -> Path:
     if not KEPT.exists():
         with tempfile.TemporaryDirectory() as folder:
             built = Home(Path(folder) / "home", Path(folder) / ".env")
-            old_home.build(built)
+            old_home.build(built, data)
             shutil.move(built.root, KEPT)
     return KEPT
 
@@ -222,7 +223,7 @@ def megabytes(folder: Path) -> float:
 
 
 def run(data: Path) -> Iterator[str]:
-    kept = five_year_home()
+    kept = five_year_home(data)
     yield f"the kernel's .git: {megabytes(kept / 'kernel' / '.git'):.0f} MB"
     with ScriptedModel(script) as model:
         with started(model) as empty, started(model, copy_of=kept) as old:

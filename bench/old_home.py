@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import json
 import random
+import re
 import sys
 import time
 
@@ -31,9 +33,21 @@ def sentence(chance, length=12):
     return " ".join(chance.choices(WORDS, cum_weights=ZIPF, k=length))
 
 
+def prefeval(data):
+    paths = sorted((data / "prefeval").glob("*.json"))
+    return [item for path in paths for item in json.loads(path.read_text())]
+
+
+def everyday_words(data):
+    """As often as people use them to state a preference. Made-up words are near to no question."""
+    text = " ".join(item["preference"] for item in prefeval(data))
+    return re.findall(r"\b[a-z]{4,}\b", text)
+
+
 class Years:
-    def __init__(self, core):
+    def __init__(self, core, everyday):
         self.core = core
+        self.everyday = everyday
         self.store = core.store
         self.chance = random.Random(7)
         self.gradients = 0
@@ -73,7 +87,7 @@ class Years:
 
     async def learn(self, makes_line):
         memory_pages = self.core.memory.memory_pages
-        text = f"My {sentence(self.chance, 6)}."
+        text = f"My {' '.join(self.chance.choices(self.everyday, k=8))}."
         source = self.store.door.record("stdio:0", Message(text, passive=True), origin="owner")
         evidence = [Citation(source.id, text)]
         async with self.store.git.commits_awaited():
@@ -94,11 +108,11 @@ class Years:
         self.gradients += 1
 
 
-async def _build(home, days):
+async def _build(home, data, days):
     clock = FakeClock()
     clock.jump(time.time() - clock.time() - (days + 1) * 86_400)
     core = Core(home, clock, {})
-    years = Years(core)
+    years = Years(core, everyday_words(data))
     for day in range(1, days + 1):
         await years.live(day)
         clock.jump(86_400)
@@ -111,5 +125,5 @@ async def _build(home, days):
         await core.close()
 
 
-def build(home, days=DAYS):
-    asyncio.run(_build(home, days))
+def build(home, data, days=DAYS):
+    asyncio.run(_build(home, data, days))
