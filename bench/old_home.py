@@ -115,6 +115,7 @@ async def _build(home, data, days):
     years = Years(core, everyday_words(data))
     for day in range(1, days + 1):
         await years.live(day)
+        await core.memory.gather_gradients()
         clock.jump(86_400)
         if day % 73 == 0:
             print(f"    day {day} of {days}: {core.store.spine.seq:,} events", file=sys.stderr)

@@ -1,8 +1,11 @@
-"""Text gradients: which way a line should move, and the words that say so. Each is one file."""
+"""Text gradients: which way a line should move, and the words that say so.
+
+Each is one file in its day's folder, until its month is old and is gathered in one file.
+"""
 
 import asyncio
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, get_args
@@ -14,10 +17,13 @@ from duoduo.events import Origin, seq_of
 from duoduo.refusal import Failure
 from duoduo.store.changed_files import Stamp, stamp_of
 from duoduo.store.kernel_repository import KernelRepository
-from duoduo.store.state_files import read_state, write_state
+from duoduo.store.secrets import Mask
+from duoduo.store.state_files import decode_state, encode_state, read_state, write_state
 from duoduo_base import atomic
 
 RECENT_DAYS = 3
+KEPT_APART = 1000  # At least this many of the newest gradients have a file each.
+MONTH_SUFFIX = ".jsonl"
 Direction = Literal["new", "helped", "missed", "idle", "wrong"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 Basis = Literal[
@@ -87,6 +93,8 @@ Test = Callable[[Gradient], bool]
 
 
 class _Day(NamedTuple):
+    """What a day's folder holds, or a month's file."""
+
     stamp: Stamp | None
     gradients: list[Gradient]
 
@@ -135,6 +143,7 @@ class Gradients:
         self._listed_at: object = None
         self._lookups = _Lookups(())
         self._changes = 0
+        self._gathered: set[str] = set()  # Each month is tried once.
         self.damaged: dict[Path, str] = {}
 
     def all(self) -> Mapping[str, Gradient]:
@@ -170,7 +179,7 @@ class Gradients:
         """Read them all in a thread. Otherwise the first use reads them, and holds up the loop."""
 
         def read() -> tuple[dict[str, _Day], _Lookups]:
-            days = {folder: self._read_day(folder) for folder in _folders_in(self._folder)}
+            days = {folder: self._read_day(folder) for folder in _places_in(self._folder)}
             lookups = _Lookups(())
             lookups.by_test = {test: {} for test in tests}
             for gradient in _in_order(days):
@@ -198,6 +207,7 @@ class Gradients:
                 known = self._day(str(path.parent)).gradients
                 atomic.remove(path)
                 self._changed(path, [each for each in known if each.id != gradient.id])
+        self._remove_row(gradient)
         lookups.remove(gradient)
 
     def put_back(self, path: Path, content: bytes) -> None:
@@ -207,6 +217,59 @@ class Gradients:
         self._days[str(path.parent)] = _Day(None, [])  # So that it is read again.
         self._listed_at = ()
 
+    def put_back_rows(self, path: Path, before: bytes, after: bytes) -> None:
+        """Bring back what a month's file has lost."""
+        for row in set(_rows(before)) - set(_rows(after)):
+            gradient = _in_row(row, path)
+            if gradient:
+                self.put_back(_path(self._folder, gradient), encode_state(gradient).encode())
+
+    def months_to_gather(self) -> list[str]:
+        """Those that still have folders, although many gradients are newer. The oldest is first."""
+        if len(self.all()) <= KEPT_APART:
+            return []
+        counts: Counter[str] = Counter()
+        with_folders = set()
+        for place, day in self._days.items():
+            month = _month_of(place)
+            counts[month] += len(day.gradients)
+            if day.gradients and not place.endswith(MONTH_SUFFIX):
+                with_folders.add(month)
+        newer = counts.total()
+        due = []
+        for month in sorted(counts):
+            newer -= counts[month]
+            if newer >= KEPT_APART and month in with_folders and month not in self._gathered:
+                due.append(month)
+        return due
+
+    def gather(self, month: str, mask: Mask) -> None:
+        """Move a month's gradients into one file. Every commit rewrites Git's list of all files.
+
+        A gradient's own file goes only once it has been read back from the month's. That is never
+        added to later, which would get in the way of reverting a forget.
+        """
+        self._current()
+        self._gathered.add(month)
+        path = self._folder / f"{month}{MONTH_SUFFIX}"
+        days = [day for day in _folders_in(self._folder) if _month_of(day) == month]
+        apart = [each for day in days for each in self._read_day(day).gradients]
+        content = "".join(encode_state(each, one_line=True) for each in apart).encode()
+        if not apart or mask.is_in(content):  # Git would not take a file with a secret.
+            return
+        if not path.exists():
+            atomic.write(path, content)
+            self._git.note(path)
+        self._days[str(path)] = self._read_day(str(path))
+        for gradient in set(apart).intersection(self._days[str(path)].gradients):
+            own = _path(self._folder, gradient)
+            own.unlink(missing_ok=True)
+            self._git.note(own)
+        for day in days:
+            self._drop_if_empty(day)
+        atomic.sync(self._folder)
+        self._list_days()
+
     def take_in_waiting(self) -> None:
         for day in _folders_in(self._waiting_room):
             for waiting in list(Path(day).glob("*.json")):
@@ -215,8 +278,27 @@ class Gradients:
                 )
                 atomic.remove(waiting)
 
+    def _drop_if_empty(self, day: str) -> None:
+        if os.listdir(day):
+            self._days[day] = self._read_day(day)
+        else:
+            os.rmdir(day)
+            self._days.pop(day, None)
+
+    def _remove_row(self, gradient: Gradient) -> None:
+        path = self._folder / f"{gradient.ts[:7]}{MONTH_SUFFIX}"
+        if not path.exists():
+            return
+        known = self._day(str(path)).gradients
+        rows = _rows(path.read_bytes())
+        left = [row for row in rows if not _is_row_of(row, gradient, path)]
+        if left != rows:
+            atomic.write(path, b"".join(row + b"\n" for row in left))
+            self._changed(path, [each for each in known if each.id != gradient.id])
+
     def _changed(self, path: Path, day: list[Gradient]) -> None:
-        self._days[str(path.parent)] = _Day(stamp_of(path.parent), day)
+        place = path if path.suffix == MONTH_SUFFIX else path.parent
+        self._days[str(place)] = _Day(stamp_of(place), day)
         self._git.note(path)
         self._changes += 1
 
@@ -229,7 +311,7 @@ class Gradients:
         return self._lookups
 
     def _list_days(self) -> None:
-        stored = _folders_in(self._folder)
+        stored = _places_in(self._folder)
         waiting = _folders_in(self._waiting_room)
         days = {folder: self._day(folder) for folder in stored + waiting}
         self._recent = stored[-RECENT_DAYS:] + waiting
@@ -242,10 +324,23 @@ class Gradients:
         known = self._days.get(folder)
         return known if known and known.stamp == stamp_of(folder) else self._read_day(folder)
 
-    def _read_day(self, folder: str) -> _Day:
-        stamp = stamp_of(folder)
-        found = filter(None, map(self._read, Path(folder).glob("*.json")))
+    def _read_day(self, place: str) -> _Day:
+        stamp = stamp_of(place)
+        if place.endswith(MONTH_SUFFIX):
+            return _Day(stamp, self._read_month(Path(place)))
+        found = filter(None, map(self._read, Path(place).glob("*.json")))
         return _Day(stamp, sorted(found, key=lambda each: (max(each.seqs), each.ts)))
+
+    def _read_month(self, path: Path) -> list[Gradient]:
+        self.damaged.pop(path, None)
+        try:
+            found = [_in_row(row, path) for row in _rows(path.read_bytes())]
+        except OSError:
+            found = [None]
+        if not all(found):
+            advice = "Restore it with Git, or delete that line."
+            self.damaged[path] = f"{path} has a line that is not a readable gradient. {advice}"
+        return list(filter(None, found))
 
     def _read(self, path: Path) -> Gradient | None:
         self.damaged.pop(path, None)
@@ -269,6 +364,32 @@ def _folders_in(root: Path) -> list[str]:
             return sorted(entry.path for entry in entries if entry.is_dir())
     except FileNotFoundError:
         return []
+
+
+def _places_in(root: Path) -> list[str]:
+    """The months' files and the days' folders. A month comes first, so that its days overrule."""
+    months = map(str, root.glob(f"*{MONTH_SUFFIX}"))
+    return sorted([*months, *_folders_in(root)], key=lambda each: each.removesuffix(MONTH_SUFFIX))
+
+
+def _month_of(place: str) -> str:
+    return os.path.basename(place)[: len("2026-12")]
+
+
+def _rows(content: bytes) -> list[bytes]:
+    return [row for row in content.split(b"\n") if row.strip()]
+
+
+def _in_row(row: bytes, path: Path) -> Gradient | None:
+    try:
+        return decode_state(row, Gradient, path)
+    except Failure:
+        return None
+
+
+def _is_row_of(row: bytes, gradient: Gradient, path: Path) -> bool:
+    found = _in_row(row, path) if gradient.id.encode() in row else None
+    return found is not None and found.id == gradient.id
 
 
 def _path(root: Path, gradient: Gradient) -> Path:

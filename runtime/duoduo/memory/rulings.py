@@ -154,8 +154,11 @@ def _revert_forgets(memory_pages: MemoryPages, changes: "Changes") -> int:
     if not added:
         return 0
     for audience in memory_pages.audiences():
+        folder = memory_pages.folder(audience) / "gradients"
         for path, change in changes.items():
-            if path.parent.parent == memory_pages.folder(audience) / "gradients" and change.before:
+            if path.parent == folder:
+                memory_pages.gradients(audience).put_back_rows(path, change.before, change.after)
+            elif path.parent.parent == folder and change.before:
                 memory_pages.gradients(audience).put_back(path, change.before)
     for marker in added:
         atomic.remove(marker)

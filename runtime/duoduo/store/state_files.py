@@ -30,9 +30,9 @@ class _Versioned(Struct):
 S = TypeVar("S", bound=Struct)
 
 
-def encode_state(state: Struct) -> str:
+def encode_state(state: Struct, *, one_line: bool = False) -> str:
     fields = {"v": VERSION, **msgspec.to_builtins(state)}
-    return json.dumps(fields, ensure_ascii=False, indent=1) + "\n"
+    return json.dumps(fields, ensure_ascii=False, indent=None if one_line else 1) + "\n"
 
 
 def write_state(path: Path, state: Struct) -> None:
@@ -42,17 +42,27 @@ def write_state(path: Path, state: Struct) -> None:
 def read_state(path: Path, kind: type[S]) -> S | None:
     """None only if there is no such file."""
     try:
-        fields = json.loads(path.read_bytes())
+        return decode_state(path.read_bytes(), kind, path)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _damaged(path, str(error)) from None
+
+
+def decode_state(content: bytes, kind: type[S], path: Path) -> S:
+    try:
+        fields = json.loads(content)
         check_version(decode(fields, _Versioned, "damaged_state", "its version").v, path)
         del fields["v"]
         return decode(fields, kind, "damaged_state", "its fields")
-    except FileNotFoundError:
-        return None
     except Refusal as refusal:
-        cause = refusal.message.removesuffix(".")
-    except (ValueError, RecursionError, OSError) as error:
-        cause = str(error)
-    raise Failure("damaged_state", f"{path} is damaged ({cause}). Mend it, or restore a backup.")
+        raise _damaged(path, refusal.message.removesuffix(".")) from None
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, str(error)) from None
+
+
+def _damaged(path: Path, cause: str) -> Failure:
+    return Failure("damaged_state", f"{path} is damaged ({cause}). Mend it, or restore a backup.")
 
 
 class StateFile(Generic[S]):

@@ -94,6 +94,7 @@ class Subconscious:
             wanted = {partition.name for partition in partitions} - set(passing_over)
             record = await self._run_next(partitions, wanted, forced)
             if record is None:
+                await self._memory.gather_gradients()
                 await self._memory.index_history()
             return record
 
