@@ -17,7 +17,6 @@ from duoduo.memory.meaning import Meaning
 from duoduo.memory.memory_pages import MemoryPages
 from duoduo.memory.reminders import Reminders
 from duoduo.memory.writer import Writer
-from duoduo.pacing import give_way
 from duoduo.refusal import Failure
 from duoduo.store.store import Store
 from duoduo.tool import Call, Outcome, Permissions, Tool, schema
@@ -83,12 +82,13 @@ class Memory:
     async def gather_gradients(self) -> None:
         """Each old month becomes one file, in a commit of its own."""
         for audience in self.memory_pages.audiences():
-            for month in self.memory_pages.gradients(audience).months_to_gather():
-                await give_way()
-                if self.store.git.obstacle():
-                    return
-                async with self.store.git.commits_awaited():
-                    self._gather(audience, month)
+            kept = self.memory_pages.gradients(audience)
+            for month in kept.months_to_gather():
+                try:
+                    async with self.store.git.commits_awaited():
+                        await kept.gather(month, self.store.door.mask())
+                except OSError as error:
+                    log.warning("The gradients of %s stay in their folders: %s", month, error)
 
     async def take_in_edits(self) -> None:
         """What a run begins with, but giving way to other work if there are many."""
@@ -194,14 +194,6 @@ class Memory:
 
         hits = await self.recall.search(query, MAX_RESULTS, audiences, allowed)
         return [hit.text for hit in hits if not hit.line]
-
-    def _gather(self, audience: str, month: str) -> None:
-        with self.run("duoduo") as writer:
-            writer.changes.append(f"gather the gradients of {month} in one file")
-            try:
-                self.memory_pages.gradients(audience).gather(month, self.store.door.mask())
-            except OSError as error:
-                log.warning("The gradients of %s stay in their folders: %s", month, error)
 
     def _end_lines(self) -> None:
         self.commit_edits()

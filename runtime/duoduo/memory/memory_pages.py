@@ -5,12 +5,11 @@ for the owner to finish with Git. Any other difference between the two is the ow
 """
 
 import asyncio
-import functools
 import math
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -29,7 +28,8 @@ from duoduo.events import (
 )
 from duoduo.memory import dates, edited_files, ledger, pages
 from duoduo.memory.forgotten import Fact, Forgetting, Forgotten
-from duoduo.memory.gradients import Gradient, Gradients
+from duoduo.memory.gradient_folder import GradientFolder
+from duoduo.memory.gradients import Gradient
 from duoduo.memory.ledger import Ledger
 from duoduo.memory.owner_edits import OwnerEdits
 from duoduo.memory.page_folder import PageFolder
@@ -51,12 +51,13 @@ class MemoryPages:
         self._ledger: Ledger | None = None
         self._loading = asyncio.Lock()
         self._folders: dict[str, PageFolder] = {}
-        self._gradients: dict[str, Gradients] = {}
+        self._gradients: dict[str, GradientFolder] = {}
         self._forgotten: Forgotten | None = None
         self._forgettings: dict[int, Forgetting] = {}  # By their place on the spine.
         self._secrets: set[str] = set()  # Those with which the pages were last taken in.
         self._applied = StateFile(store.home.var / "memory" / "applied.json", Cursor)
         self._unapplied: list[Event] = []
+        self._is_collecting = False
         # The last lines that were written, each with its page and that file as it then was.
         self._written: deque[tuple[Line, Path, os.stat_result]] = deque(maxlen=20)
 
@@ -95,12 +96,12 @@ class MemoryPages:
             self._folders[audience] = PageFolder(above / "memory")
         return self._folders[audience]
 
-    def gradients(self, audience: str) -> Gradients:
+    def gradients(self, audience: str) -> GradientFolder:
         if audience not in self._gradients:
             home = self.store.home
             folder = self.folder(audience) / "gradients"
             waiting_room = home.var / "memory" / "waiting" / folder.relative_to(home.kernel)
-            self._gradients[audience] = Gradients(folder, waiting_room, self.store.git)
+            self._gradients[audience] = GradientFolder(folder, waiting_room, self.store.git)
         return self._gradients[audience]
 
     def evidence_of(self, line: Line) -> list[Gradient]:
@@ -170,8 +171,19 @@ class MemoryPages:
         """The same for changes to different lines, with one write to each page."""
         events = self._record_changes(changes)
         self._unapplied += events
-        self.apply_changes()
+        if not self._is_collecting:
+            self.apply_changes()
         return [event.body.line for event in events]
+
+    @contextmanager
+    def written_together(self) -> Iterator[None]:
+        """The block's changes are recorded as they come, and reach the pages at its end."""
+        self._is_collecting = True
+        try:
+            yield
+        finally:
+            self._is_collecting = False
+            self.apply_changes()
 
     def forget(self, record: MemoryForgotten) -> None:
         self._unapplied += self._record([record])
@@ -305,7 +317,7 @@ class MemoryPages:
         return events
 
     def _write(self, changes: Sequence[MemoryChanged]) -> None:
-        """A line is put on its new page before it leaves its old one."""
+        """Each page is written once. Those that only gain lines come first."""
         arriving: dict[tuple[str, str], list[Line]] = defaultdict(list)
         leaving: dict[tuple[str, str], set[str]] = defaultdict(set)
         for line_id in dict.fromkeys(change.line.id for change in changes):
@@ -316,19 +328,20 @@ class MemoryPages:
             line = self.ledger.live.get(change.line.id)
             if change.from_page and (line is None or line.page != change.from_page):
                 leaving[change.line.audience, change.from_page].add(change.line.id)
-        for lines in arriving.values():
-            self._put(lines)
-        for (audience, page), ids in leaving.items():
-            self.files(audience).edit(page, functools.partial(Page.drop, ids=ids))
+        for place in sorted({**arriving, **leaving}, key=lambda place: place in leaving):
+            self._edit_page(*place, arriving[place], leaving[place])
 
-    def _put(self, lines: list[Line]) -> None:
-        """They are all for one page."""
-        folder = self.files(lines[0].audience)
-        texts = {line.id: line.text for line in lines}
-        folder.edit(lines[0].page, lambda page: page.put(texts))
-        path = folder.path / lines[0].page
-        status = path.stat()
-        self._written.extend((line, path, status) for line in lines)
+    def _edit_page(self, audience: str, name: str, arriving: list[Line], leaving: set[str]) -> None:
+        def change(page: Page) -> None:
+            page.put({line.id: line.text for line in arriving})
+            page.drop(leaving)
+
+        folder = self.files(audience)
+        folder.edit(name, change)
+        if arriving:
+            path = folder.path / name
+            status = path.stat()
+            self._written.extend((line, path, status) for line in arriving)
 
     def _mend_crossed_saves(self) -> None:
         """A save that cannot have seen a new line does not mean to delete it."""
@@ -337,7 +350,7 @@ class MemoryPages:
             self._written.remove(each)
         for line, _, _ in crossed:
             if self.ledger.live.get(line.id) == line:
-                self._put([line])
+                self._edit_page(line.audience, line.page, [line], set())
 
     def _apply_forgetting(self, record: MemoryForgotten) -> None:
         """Gradients are files that a session can read, so the fact has to leave them too."""

@@ -76,7 +76,7 @@ class Page:
 
     def _rows_among(self, ids: Collection[str]) -> list[PageRow]:
         """A long page seldom has the one line that is looked for, and a search tells quickly."""
-        if len(ids) == 1 and next(iter(ids)) not in self.text.lower():
+        if not ids or (len(ids) == 1 and next(iter(ids)) not in self.text.lower()):
             return []
         return [row for row in self.rows(among=ids) if row.id in ids]
 
@@ -103,10 +103,11 @@ def edit(path: Path, change: Callable[[Page], object]) -> Edit:
         page = _parsed(content, path)
         before = page.text
         change(page)
-        if page.text == before:
+        after = page.text
+        if after == before:
             return Edit(page, content, content)
         newline = "\r\n" if b"\r\n" in content else "\n"
-        changed = page.text.replace("\n", newline).encode()
+        changed = after.replace("\n", newline).encode()
         if edited_files.replace(path, content, changed):
             return Edit(page, content, changed)
     raise Failure("page_busy", f"Another program keeps writing {path}. The change waits.")

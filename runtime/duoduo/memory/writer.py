@@ -98,8 +98,9 @@ class Writer:
         if outdated and self._is_older(line.ruled, outdated) and not is_owners_choice:
             self.memory_pages.mark_seen("weaver", line.gradients)
             return Kept(outdated, [])
-        kept = self._put(line, gradients, outdated)
-        self.shelve(line.audience, spare=kept.line.id if line.origin == "owner" else "")
+        with self.memory_pages.written_together():
+            kept = self._put(line, gradients, outdated)
+            self.shelve(line.audience, spare=kept.line.id if line.origin == "owner" else "")
         return kept
 
     def shelve(self, audience: str, spare: str = "", limit: int | None = None) -> bool:

@@ -174,9 +174,12 @@ def _identity(entry: pygit2.IndexEntry | None) -> tuple[pygit2.Oid, int] | None:
 
 
 def _identity_in(tree: pygit2.Tree | None, name: str) -> tuple[pygit2.Oid, int] | None:
-    if tree is None or name not in tree:
+    if tree is None:
         return None
-    stored = tree[name]
+    try:
+        stored = tree[name]
+    except KeyError:
+        return None
     return None if isinstance(stored, pygit2.Tree) else (stored.id, stored.filemode)
 
 
