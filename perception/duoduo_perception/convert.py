@@ -8,19 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import gguf
 import numpy as np
 
 from duoduo_perception.audio import Floats
+from duoduo_perception.ggml import MAGIC
 
 _ENCODER = ("max_source_positions", "d_model", "encoder_attention_heads", "encoder_layers")
 _DECODER = ("max_target_positions", "d_model", "decoder_attention_heads", "decoder_layers")
-_MAGIC = 0x67676D6C
 
-# ggml's numbers for the types of a tensor, and for a file of the second version of Q8_0.
-_F32 = 0
-_F16 = 1
-_Q8 = 8
-_Q8_FILE = 2007
+_Q8_FILE = 2007  # ggml's number for a file of the second version of Q8_0.
 _HEADER = ("vocab_size", *_ENCODER, *_DECODER, "num_mel_bins")
 _RENAMED = {  # From the names in transformers to those in whisper.cpp, applied in order.
     "model.": "",
@@ -44,7 +41,7 @@ _RENAMED = {  # From the names in transformers to those in whisper.cpp, applied 
 
 
 def whisper(folder: Path, target: Path) -> None:
-    """Write a ggml file whose matrices have 8 bits, which halves the time of a reading."""
+    """Write a ggml file whose matrices have 8 bits."""
     with target.open("wb") as file:
         file.write(_header(_json(folder / "config.json")))
         file.write(_filters(_json(folder / "preprocessor_config.json")))
@@ -57,13 +54,8 @@ def _json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def is_quantised(model: Path) -> bool:
-    with model.open("rb") as file:
-        return file.read(4 * (len(_HEADER) + 2)).endswith(_ints(_Q8_FILE))
-
-
 def _header(config: dict[str, int]) -> bytes:
-    return _ints(_MAGIC, *(config[name] for name in _HEADER), _Q8_FILE)
+    return _ints(MAGIC, *(config[name] for name in _HEADER), _Q8_FILE)
 
 
 def _filters(preprocessor: dict[str, object]) -> bytes:
@@ -101,25 +93,14 @@ def _ggml_tensor(name: str, values: Floats) -> Iterator[bytes]:
     if "conv" in name and values.ndim == 1:
         values = values.reshape(-1, 1)
     if values.ndim == 3:
-        kind = _F16
-        content = values.astype("<f2").tobytes()
+        kind = gguf.GGMLQuantizationType.F16
     elif values.ndim == 2 and name.endswith("weight"):
-        kind = _Q8
-        content = _quantised(values)
+        kind = gguf.GGMLQuantizationType.Q8_0
     else:
-        kind = _F32
-        content = values.astype("<f4").tobytes()
+        kind = gguf.GGMLQuantizationType.F32
     yield _ints(values.ndim, len(name), kind, *reversed(values.shape))
     yield name.encode()
-    yield content
-
-
-def _quantised(values: Floats) -> bytes:
-    """Each 32 numbers become a 16-bit scale and 32 signed bytes."""
-    blocks = values.reshape(-1, 32)
-    scales = np.abs(blocks).max(axis=1, keepdims=True) / 127
-    steps = np.round(blocks / np.maximum(scales, 1e-12)).astype("i1")
-    return np.hstack([scales.astype("<f2").view("i1"), steps]).tobytes()
+    yield gguf.quantize(values, kind).tobytes()
 
 
 def voice_encoder(checkpoint: BinaryIO, target: Path) -> None:

@@ -14,8 +14,8 @@ from duoduo_perception.judge.remote import Judge
 from duoduo_perception.model_process import ModelProcess
 from duoduo_perception.models import Models
 from duoduo_perception.protocol import EngineHealth
+from duoduo_perception.transcripts import tidy
 from duoduo_perception.voiceprints import SIZE
-from duoduo_perception.whisper import tidy
 
 ENDPOINT_SECONDS = 30
 

@@ -63,7 +63,7 @@ def _makers(models: Models, voices: Iterable[str]) -> dict[Path, Maker]:
 
 def _make_all(makers: dict[Path, Maker], parts: Path, progress: Progress) -> None:
     for target, make in makers.items():
-        if not _is_current(target):
+        if not _is_whole(target):
             folder = parts / target.name
             folder.mkdir(parents=True, exist_ok=True)
             seal(make(folder, progress), target)
@@ -71,13 +71,12 @@ def _make_all(makers: dict[Path, Maker], parts: Path, progress: Progress) -> Non
     shutil.rmtree(parts, ignore_errors=True)
 
 
-def _is_current(model: Path) -> bool:
-    """A Whisper of 16 bits works, but is slow."""
+def _is_whole(model: Path) -> bool:
     try:
         verify(model)
     except Fault:
         return False
-    return not model.name.startswith("whisper-") or convert.is_quantised(model)
+    return True
 
 
 def _silero(folder: Path, progress: Progress) -> Path:

@@ -155,8 +155,7 @@ def work(load: Callable[[Path], Callable[..., bytes]]) -> None:
             answers.flush()
             arguments, content = _next_packet()
             answer = handle(content, **arguments)
-    # whisper.cpp logs through Python while it is freed, which crashes a closing interpreter.
-    os._exit(0)
+    os._exit(0)  # Closing the pipe of a parent that has gone would raise again.
 
 
 def _packet(arguments: Mapping[str, str], content: bytes) -> bytes:

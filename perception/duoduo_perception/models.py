@@ -10,7 +10,7 @@ from pathlib import Path
 from duoduo_base import atomic
 from duoduo_perception.fault import Fault
 
-PACKAGES = ("av", "onnxruntime", "piper", "pywhispercpp", "soxr", "websockets")
+PACKAGES = ("av", "onnx", "onnxruntime", "piper", "soxr", "websockets")
 SIZES = ("tiny", "base", "small", "medium")
 VOICES = {"en": "en_US-ljspeech-medium", "zh": "zh_CN-huayan-medium"}
 VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
@@ -58,7 +58,7 @@ def seal(finished: Path, target: Path) -> None:
 
 
 def verify(path: Path) -> Path:
-    """whisper.cpp loads a truncated file and crashes later. The owner's own has no checksum."""
+    """The owner's own model has no checksum."""
     if not path.is_file():
         raise Fault("model_missing", f"{path} is missing. {INSTALL}")
     sealed = _seal_of(path)

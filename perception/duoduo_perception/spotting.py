@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from duoduo_perception.decoder import Decoder
+from duoduo_perception.decoder import Decoder, Draft
 from duoduo_perception.judge import mishearing
 from duoduo_perception.judge.name import is_default
 
@@ -23,6 +23,7 @@ class Guess(NamedTuple):
     chance: float
     before: str  # The transcript up to the name.
     spelling: str
+    draft: Draft  # Up to the end of the name, if that is likely enough.
 
 
 class Spotter:
@@ -37,55 +38,35 @@ class Spotter:
     def is_in(self, text: str) -> bool:
         return bool(re.search(rf"(?i)\b{re.escape(self._name)}\b", text))
 
-    def places(self, text: str) -> list[int]:
-        return mishearing.places(text, self._spellings)[:MAX_PLACES]
-
     def corrected(self, text: str) -> str:
         """The text with the name in it, or as it is if the name was not said."""
-        for place in self.places(text):
+        for place in mishearing.places(text, self._spellings)[:MAX_PLACES]:
             before = text[:place].strip(' "')
-            best = max(self._guess(before, spelling) for spelling in self._spellings)
+            guesses = [self._guess(before, spelling) for spelling in self._spellings]
+            best = max(guesses, key=lambda guess: guess.chance)
             if best.chance >= LEAST_CHANCE:
                 return self._rewritten(best, text[place:]) or text
         return text
 
     def _guess(self, before: str, spelling: str) -> Guess:
+        decoder = self._decoder
+        draft = decoder.begin(f" {spelling}", f" {before}".rstrip())
         chance = 1.0
-        step = self._opening(before, spelling)
-        kept = 0
-        for token in self._decoder.tokens(f" {spelling}"):
-            chance *= float(self._decoder.chances(step, kept)[token])
+        for token in decoder.vocabulary.tokens(f" {spelling}"):
+            chance *= float(decoder.chances(draft)[token])
             if chance < LEAST_CHANCE:
                 break
-            kept += len(step)
-            step = [token]
-        return Guess(chance, before, spelling)
+            draft = decoder.extend(draft, token)
+        return Guess(chance, before, spelling, draft)
 
     def _rewritten(self, guess: Guess, replaced: str) -> str:
         """Empty if the name would swallow more words than can have stood for it."""
-        most_tokens = len(self._decoder.tokens(replaced)) + 8
-        rest = _without_stutter(self._continuation(guess, most_tokens), guess.spelling)
+        most_tokens = len(self._decoder.vocabulary.tokens(replaced)) + 8
+        reading = self._decoder.rest(guess.draft, most_tokens)
+        rest = _without_stutter(reading.text, guess.spelling)
         if len(rest.split()) < len(replaced.split()) - MAX_WORDS_REPLACED:
             return ""
         return f"{guess.before} {self._name.title()}{rest}".strip()
-
-    def _continuation(self, guess: Guess, most_tokens: int) -> str:
-        decoder = self._decoder
-        step = self._opening(guess.before, guess.spelling) + decoder.tokens(f" {guess.spelling}")
-        kept = 0
-        found: list[int] = []
-        while len(found) < most_tokens:
-            token = int(decoder.chances(step, kept).argmax())
-            if token == decoder.end:
-                break
-            found.append(token)
-            kept += len(step)
-            step = [token]
-        return decoder.text(found)
-
-    def _opening(self, before: str, spelling: str) -> list[int]:
-        written = self._decoder.tokens(f" {before}") if before else []
-        return self._decoder.opening(f" {spelling}") + written
 
 
 def _spellings(name: str, taught: Sequence[str]) -> list[str]:

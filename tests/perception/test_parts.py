@@ -7,7 +7,7 @@ import pytest
 from duoduo_perception import audio, echo, presence
 from duoduo_perception.badges import AVERAGE, UNSURE, Badges, change_of_speaker, unit
 from duoduo_perception.presence import FRAME_BYTES, Cutter, Stretch
-from duoduo_perception.whisper import tidy
+from duoduo_perception.transcripts import tidy
 
 
 def voice(*axes, windows=8):
