@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-names = [name for name in names if name not in ("__main__", "agents", "homes", "old_home")]
+NOT_BENCHMARKS = ("__main__", "agents", "average_voice", "homes", "old_home")
+names = [name for name in names if name not in NOT_BENCHMARKS]
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
     "--data",

@@ -39,7 +39,7 @@ Heard = list[list[dict[str, Any]]]  # For each clip, the utterances that `replay
 
 
 def run(data: Path) -> Iterator[str]:
-    meetings = [_meeting(path) for path in sorted(data.glob("ami/*.flac"))]
+    meetings = [meeting(path) for path in sorted(data.glob("ami/*.flac"))]
     yield from _measure("AMI", meetings, by_clip=True)
     yield from _measure("LibriSpeech", readings(data), by_clip=False)
 
@@ -112,7 +112,7 @@ def distance(said: list[str], heard: list[str]) -> int:
     return row[-1]
 
 
-def _meeting(path: Path) -> Clip:
+def meeting(path: Path) -> Clip:
     fields = map(str.split, path.with_suffix(".rttm").read_text().splitlines())
     text = " ".join(
         row.split("\t")[3] for row in path.with_suffix(".words.tsv").read_text().splitlines()[1:]

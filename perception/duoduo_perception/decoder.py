@@ -61,7 +61,7 @@ class Model:
             return "en"
         logits = self.begin(sound, [self.vocabulary.start]).logits
         languages = self.vocabulary.languages
-        return max(languages, key=lambda code: logits[languages[code]])
+        return max(languages, key=lambda code: float(logits[languages[code]]))
 
     def _step(self, sound: Sound, memory: list[Floats], tokens: Sequence[int]) -> Draft:
         positions = _length(memory) + np.arange(len(tokens))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 # In the order of their tokens.
-LANGUAGES = re.findall(
+LANGUAGES: list[str] = re.findall(
     r"\w+",
     """en zh de es ru ko fr ja pt tr pl ca nl ar sv it id hi fi vi he uk el ms cs ro da hu ta no th
     ur hr bg lt la mi ml cy sk te fa lv bn sr az sl kn et mk br eu is hy ne mn bs kk sq sw gl mr pa
