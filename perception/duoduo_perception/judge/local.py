@@ -21,6 +21,7 @@ UNKNOWN = "V?"
 _OPEN_QUESTION = re.compile(
     r"(?i)\b(?:wh(?:at|en|ere|ich|o|y)|how|help)\b[^.]*$|[什哪几怎多][^。]*$"
 )
+_CHOICE = re.compile(r"(?i)\bor\b[^.]*$|还是[^。]*$")
 _COURTESY = re.compile(r"(?i)(?:anything|something) (?:else|more)[^.?]*\?\W*$|还有什么[^。]*$")
 _QUESTION = re.compile(r"[?？]\W*$|[吗呢]\W*$")
 
@@ -80,21 +81,39 @@ def _context(scene: Scene) -> Iterator[str]:
         yield from _other_conversation(recent, scene)
         if len(recent) > 1 and recent[-2].speaker == ASSISTANT:
             yield "lately"
-            yield from _part_in_exchange(scene.earlier[:-1], scene.last)
+            yield from _part_in_exchange(scene.earlier[:-1], scene)
 
 
 def _after_an_answer(recent: list[Remark], scene: Scene) -> Iterator[str]:
     yield "answered"
-    yield from _part_in_exchange(scene.earlier, scene.last)
+    yield from _part_in_exchange(scene.earlier, scene)
     answer = recent[-1].text
     if _QUESTION.search(answer) and not _COURTESY.search(answer):
         yield "prompted"
         if _OPEN_QUESTION.search(answer):
             yield "invited"
+        if _CHOICE.search(answer):
+            yield "choice"
 
 
-def _part_in_exchange(earlier: tuple[Remark, ...], last: Remark) -> Iterator[str]:
+def _part_in_exchange(earlier: tuple[Remark, ...], scene: Scene) -> Iterator[str]:
     """What ties a remark to the exchange that `earlier` ends with: its speaker, and its subject."""
+    yield from _speakers_part(earlier, scene.last)
+    yield from _subjects_part(earlier[-2:], scene)
+
+
+def _subjects_part(exchange: tuple[Remark, ...], scene: Scene) -> Iterator[str]:
+    text = _marked(scene.last, scene)
+    said = " ".join(_marked(remark, scene) for remark in exchange)
+    if thread.shares_subject(text, said):
+        yield "related"
+    if thread.brings_a_stranger(text, said):
+        yield "stranger"
+    for remark in exchange:
+        yield from (f"exchange:{cue}" for cue in _cues(remark, scene))
+
+
+def _speakers_part(earlier: tuple[Remark, ...], last: Remark) -> Iterator[str]:
     askers = _askers(earlier)
     if last.speaker != UNKNOWN and last.speaker in askers:
         yield "asker"
@@ -102,9 +121,6 @@ def _part_in_exchange(earlier: tuple[Remark, ...], last: Remark) -> Iterator[str
             yield "engaged"
     elif askers and UNKNOWN not in (last.speaker, askers[-1]):
         yield "bystander"
-    exchange = " ".join(remark.brief for remark in earlier[-2:])
-    if thread.shares_subject(last.brief, exchange):
-        yield "related"
 
 
 def _askers(earlier: tuple[Remark, ...]) -> list[str]:
@@ -150,8 +166,12 @@ def may_be_same(one: str, other: str) -> bool:
 
 
 def _cues(remark: Remark, scene: Scene) -> set[str]:
-    text = marked(remark.brief, scene.name, scene.notes)
+    text = _marked(remark, scene)
     return {cue for cue, pattern in _patterns().items() if pattern.search(text)}
+
+
+def _marked(remark: Remark, scene: Scene) -> str:
+    return marked(remark.brief, scene.name, scene.notes)
 
 
 @functools.cache
