@@ -1,56 +1,73 @@
 """Published prices and windows, from the offline data of genai-prices."""
 
 import asyncio
-import functools
-import importlib
+import logging
+import subprocess
+import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime
+
+import msgspec
 
 from duoduo.backends.backend import Usage
+from duoduo.backends.tariffs import Tariff
+from duoduo_base import addresses
 
-if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation
+log = logging.getLogger(__name__)
+MAX_NAME_CHARS = 500
+_known: dict[tuple[str, str], Tariff | None] = {}
 
 
-async def load() -> None:
-    """The data takes a quarter of a second to import, which other sessions must not wait for."""
-    await asyncio.to_thread(importlib.import_module, "genai_prices")
+async def load(model: str, url: str = "") -> None:
+    """A model's first look-up takes a third of a second, which other sessions must not wait for."""
+    if not _is_known(_key(model, url)):
+        await asyncio.to_thread(_tariff, model, url)
 
 
 def priced(usage: Usage, url: str = "") -> Usage:
     """A call with its cost at list prices. An unknown model has none."""
     if usage.cost is not None or not usage.model or not usage.input:
         return usage
-    found = _look_up(usage, url)
-    return replace(usage, cost=float(found.total_price)) if found else usage
+    tariff = _tariff(usage.model, url)
+    if tariff is None:
+        return usage
+    dollars = tariff.cost(
+        usage.input, usage.output or 0, usage.cached or 0, usage.cache_writes or 0
+    )
+    return replace(usage, cost=dollars)
 
 
 def cost(model: str, url: str, sent: int, received: int, cached: int) -> float | None:
     return priced(Usage(model, sent, received, cached), url).cost
 
 
-@functools.cache
 def window(model: str, url: str = "") -> int | None:
-    found = _look_up(Usage(model, input=1, output=1), url)
-    return found.model.context_window if found else None
+    tariff = _tariff(model, url)
+    return tariff.window if tariff else None
 
 
-def _look_up(usage: Usage, url: str) -> "PriceCalculation | None":
-    import genai_prices
+def _key(model: str, url: str) -> tuple[str, str]:
+    """An address on this machine names no provider."""
+    return model, "" if not url or addresses.is_near(url) else url
 
-    sent = usage.input or 0
-    cached = min(usage.cached or 0, sent)
-    counts = genai_prices.Usage(
-        input_tokens=sent,
-        output_tokens=usage.output or 0,
-        cache_read_tokens=cached,
-        cache_write_tokens=min(usage.cache_writes or 0, sent - cached),
-    )
-    # Routers put the maker before the id, and Gemini's list puts `models/` there.
-    name = usage.model or ""
-    for model, provider_url in ((name, url or None), (name.rpartition("/")[2], None)):
+
+def _is_known(key: tuple[str, str]) -> bool:
+    if key not in _known:
+        return False
+    tariff = _known[key]
+    return tariff is None or datetime.now(UTC) < tariff.until
+
+
+def _tariff(model: str, url: str) -> Tariff | None:
+    if not model.isprintable() or len(model) > MAX_NAME_CHARS:
+        return None
+    key = _key(model, url)
+    if not _is_known(key):
+        command = [sys.executable, "-P", "-m", "duoduo.backends.price_list", *key]
         try:
-            return genai_prices.calc_price(counts, model, provider_api_url=provider_url)
-        except LookupError:
-            continue
-    return None
+            printed = subprocess.check_output(command, stdin=subprocess.DEVNULL)
+        except (OSError, subprocess.CalledProcessError):
+            log.exception("The price of %s could not be looked up", model)
+        else:
+            _known[key] = msgspec.json.decode(printed, type=Tariff | None)
+    return _known.get(key)

@@ -151,7 +151,7 @@ class ModelCalls:
             unload_seconds = setup.settings[keys.UNLOAD_SECONDS]
             embedded = self._connections.embedded
             completion = await embedded.serve(place, attempt, setup.background, unload_seconds)
-        self._turn.record_usage(self._usage(known, completion, size))
+        await self._record_usage(known, self._usage(known, completion, size))
         return completion
 
     async def _attempt(
@@ -175,7 +175,17 @@ class ModelCalls:
             usage = replace(usage, model=self.server.model.name)  # A fallback is always named.
         if usage.input is None:
             return replace(usage, estimate=size + words.tokens(completion.text))
-        return prices.priced(usage, self.server.url) if known.facts.is_priced else usage
+        return usage
+
+    async def _record_usage(self, known: Known, usage: Usage) -> None:
+        """The call counts even if the turn is cancelled while its price is looked up."""
+        try:
+            if known.facts.is_priced and usage.model and usage.cost is None:
+                await prices.load(usage.model, self.server.url)
+        finally:
+            if known.facts.is_priced:
+                usage = prices.priced(usage, self.server.url)
+            self._turn.record_usage(usage)
 
     def _say_what_is_lacking(self, known: Known) -> None:
         turn = self._turn

@@ -121,6 +121,7 @@ class Vendor:
         name = turn.setup.model.name
         window = await self.window(turn.setup.settings)
         if not window and name:
+            await prices.load(name)
             window = prices.window(name)
         window = window or ASSUMED_WINDOW
         return ModelLimits(name, min(window, self._stated.get(name, window)))
