@@ -5,9 +5,10 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
+
+from msgspec import structs
 
 from duoduo.accounts import Accounts
 from duoduo.assistants import MAILBOX
@@ -166,7 +167,7 @@ class Core:
                 "That is an assistant's mailbox. Write to it with `duoduo session notify`.",
             )
         if isinstance(incoming.body, Message):
-            incoming = replace(incoming, body=recognised(incoming.body, incoming.origin))
+            incoming = structs.replace(incoming, body=recognised(incoming.body, incoming.origin))
         return self.store.door.admit(incoming)
 
     def sweeps(self) -> list[Callable[[], object]]:

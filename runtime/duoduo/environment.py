@@ -63,7 +63,8 @@ class Environment:
     def stored(self) -> dict[str, str]:
         """The file as it is now."""
         try:
-            content = self.file.read_bytes()
+            with open(self.file, "rb", buffering=0) as file:  # A turn asks dozens of times.
+                content = file.readall()
         except FileNotFoundError:
             content = b""
         if content != self._content:
@@ -73,7 +74,8 @@ class Environment:
         return self._stored
 
     def get(self, name: str, default: str = "") -> str:
-        return self.process.get(name, self.stored().get(name)) or default
+        values = self.process if name in self.process else self.stored()
+        return values.get(name) or default
 
     def number(self, name: str, default: float) -> float:
         value = self.get(name)

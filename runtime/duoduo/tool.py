@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from duoduo.events import Facts
 from duoduo.model_message import Image, Text
 from duoduo.refusal import Refusal
@@ -56,8 +58,7 @@ def all_of(summary: str, reasons: Sequence[Ask | None]) -> Ask | None:
     return Ask(summary, rule, tuple(need for ask in asks for need in ask.needs))
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     text: str
     error: bool = False
     # Memory that is handed back to the model is internal, so it teaches nothing.
@@ -75,8 +76,7 @@ async def _nobody_to_ask(ask: Ask) -> None:
     raise Refusal("not_approved", "There is nobody to ask here.")
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     arguments: Arguments
     approved: bool = False  # The owner saw this very call and allowed it.
     # For a question that only comes up while the call runs. Anything but a yes is a Refusal.
@@ -93,8 +93,7 @@ async def _never(call: Call) -> Ask | None:
     return None
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(Struct, frozen=True):
     name: str
     description: str
     parameters: dict[str, Any]

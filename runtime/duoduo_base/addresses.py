@@ -1,5 +1,6 @@
 """Which addresses may be sent a credential or private words, and which are public."""
 
+import functools
 import ipaddress
 import re
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ class UnsafeAddress(ValueError):
     """The message continues a sentence that starts with the name of the setting."""
 
 
+@functools.lru_cache(maxsize=64)
 def protected(url: str, scheme: str = "http") -> str:
     """An address that is encrypted or stays on the owner's network, without a closing slash."""
     try:
@@ -30,6 +32,7 @@ def protected(url: str, scheme: str = "http") -> str:
     return url.rstrip("/")
 
 
+@functools.lru_cache(maxsize=64)
 def is_near(url: str) -> bool:
     """Whether an address is on this machine or the owner's own network."""
     host = urlsplit(url).hostname or ""

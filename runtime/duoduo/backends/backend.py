@@ -1,10 +1,11 @@
 """What a turn and the runtime that answers it may ask of each other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
+
+from msgspec import Struct
 
 from duoduo.backends.history import History
 from duoduo.events import B, Event, Input, Reply
@@ -31,8 +32,7 @@ class Account(StrEnum):
     SIGN_IN = "sign-in"  # A subscription.
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(Struct, frozen=True):
     name: str  # Empty when the runtime chooses for itself.
     capable: bool = True  # It can call tools and judge.
     max_effort: Effort = "max"
@@ -46,8 +46,7 @@ class Model:
         return wanted
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Struct, frozen=True):
     """One model call. What the runtime did not report stays None."""
 
     model: str | None = None  # The model that served, which may not be the one requested.
@@ -68,8 +67,7 @@ class Usage:
 NO_REPLY = Reply("", in_reply_to=(), silent=True)  # A tool ended the turn.
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(Struct, frozen=True):
     """Everything that is decided before a turn starts."""
 
     settings: Settings

@@ -4,10 +4,10 @@ import asyncio
 import logging
 import subprocess
 import sys
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec import structs
 
 from duoduo.backends.backend import Usage
 from duoduo.backends.tariffs import Tariff
@@ -34,7 +34,7 @@ def priced(usage: Usage, url: str = "") -> Usage:
     dollars = tariff.cost(
         usage.input, usage.output or 0, usage.cached or 0, usage.cache_writes or 0
     )
-    return replace(usage, cost=dollars)
+    return structs.replace(usage, cost=dollars)
 
 
 def cost(model: str, url: str, sent: int, received: int, cached: int) -> float | None:

@@ -4,9 +4,10 @@ A guess lasts for the turn. A part of the history is left out for good only once
 gone through without it, or when it is the very message that was refused.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import structs
 
 from duoduo.backends import inputs
 from duoduo.backends.backend import TurnInProgress
@@ -55,7 +56,7 @@ class Recovery:
         """What is known of the model, with this turn's guesses."""
         window = min(known.window, self._guessed_window or known.window)
         left_out = self._trial.left_out if self._trial else Withheld()
-        return replace(known, window=window, left_out=left_out)
+        return structs.replace(known, window=window, left_out=left_out)
 
     def adjust(self, rejection: Rejected, size: int) -> None:
         """Change something for another try, or raise."""

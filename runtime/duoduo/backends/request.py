@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
+from msgspec import Struct
 
 from duoduo.backends import inputs, readings
 from duoduo.backends.backend import TurnInProgress
@@ -44,18 +46,16 @@ REASONING_CONTENT = "reasoning_content"
 CALL_FIELDS = "call_fields"
 
 
-@dataclass(frozen=True)
-class ModelLimits:
+class ModelLimits(Struct, frozen=True):
     model: str
     window: int
     sees_images: bool = True
-    left_out: Withheld = field(
+    left_out: Withheld = msgspec.field(
         default_factory=Withheld
     )  # Beside what the history itself withholds.
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(Struct, frozen=True):
     """Messages that stay together, such as a call and its results."""
 
     first: Event

@@ -5,10 +5,10 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from msgspec import Struct
 from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
@@ -28,8 +28,7 @@ _CHANGES = [
 ]
 
 
-@dataclass(frozen=True)
-class Watched:
+class Watched(Struct, frozen=True):
     folder: Path
     changed: Callable[[Path], None]  # Called on the event loop.
     recursive: bool = False

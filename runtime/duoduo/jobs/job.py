@@ -2,12 +2,11 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 import msgspec
-from msgspec import structs
+from msgspec import Struct, structs
 
 from duoduo.accounts import CALENDAR, MAIL
 from duoduo.decoding import decode_settings
@@ -50,8 +49,7 @@ class JobSettings(ModelChoice, frozen=True):
         return dict(msgspec.to_builtins(self))
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     name: str
     path: Path
     settings: JobSettings

@@ -1,7 +1,6 @@
 """The Job tool. A routine is only ever proposed; the owner's reminder is set at once."""
 
 import json
-from dataclasses import replace
 from datetime import timedelta
 
 from msgspec import structs
@@ -212,7 +211,7 @@ class JobTool:
         job, schedule = self._routines.draft(name, settings, mission, replacing=old is not None)
         if not schedule.once and not job.is_reminder:
             expires = self._expiry(call, old, schedule)
-            job = replace(job, settings=structs.replace(job.settings, expires=expires))
+            job = structs.replace(job, settings=structs.replace(job.settings, expires=expires))
             now = self._routines.store.clock.time()
             self._routines.check_expiry(job, schedule, schedule.after(now, now))
         return job, schedule

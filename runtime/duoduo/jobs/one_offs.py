@@ -7,20 +7,21 @@ from datetime import date, datetime, time, timedelta
 
 from duoduo.jobs import time_words
 from duoduo.jobs.time_words import WEEKDAY, only_time, without
+from duoduo.starting import lazy_pattern
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d[t ]\d\d:\d\d(:\d\d(\.\d+)?)?(z|[+-]\d\d:?\d\d)?")
-_LEAD = re.compile(r"^(?:@?(?:once|at|on):? )+")
-_NUMERIC_DATE = re.compile(r"\b(\d{4})[-/](\d\d?)[-/](\d\d?)\b")
-_NEAR_DAY = re.compile(r"\b(?:today|tonight|(?:day after )?tomorrow)\b")
-_AHEAD = re.compile(r"^@?in (\d{1,5}|an?) (day|week|month|year)s?\b")
-_ONE_WEEKDAY = re.compile(rf"\b(?:(next|this) )?({WEEKDAY})\b")
-_DAY_OF_MONTH = re.compile(r"\b(\d\d?)(?:st|nd|rd|th)\b")
-_REPEATS = re.compile(
+_ISO = lazy_pattern(r"\d{4}-\d\d-\d\d[t ]\d\d:\d\d(:\d\d(\.\d+)?)?(z|[+-]\d\d:?\d\d)?")
+_LEAD = lazy_pattern(r"^(?:@?(?:once|at|on):? )+")
+_NUMERIC_DATE = lazy_pattern(r"\b(\d{4})[-/](\d\d?)[-/](\d\d?)\b")
+_NEAR_DAY = lazy_pattern(r"\b(?:today|tonight|(?:day after )?tomorrow)\b")
+_AHEAD = lazy_pattern(r"^@?in (\d{1,5}|an?) (day|week|month|year)s?\b")
+_ONE_WEEKDAY = lazy_pattern(rf"\b(?:(next|this) )?({WEEKDAY})\b")
+_DAY_OF_MONTH = lazy_pattern(r"\b(\d\d?)(?:st|nd|rd|th)\b")
+_REPEATS = lazy_pattern(
     rf"\b(?:every|each|daily|weekly|monthly|yearly|annually|fortnightly|biweekly|quarterly"
     rf"|(?:of|a) (?:the )?(?:month|year)|week(?:day|end)s?|workdays?|(?:morning|evening|night)s"
     rf"|\w+days)\b|\b{WEEKDAY}\b.*\b{WEEKDAY}\b"
 )
-_NEXT_PERIOD = re.compile(r"^next (?=(?:week|month|year)\b)")
+_NEXT_PERIOD = lazy_pattern(r"^next (?=(?:week|month|year)\b)")
 _DAYS_TO_A_LEAP_DAY = 8 * 366
 
 

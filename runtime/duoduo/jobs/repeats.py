@@ -2,11 +2,13 @@
 
 import calendar
 import re
-from dataclasses import dataclass, replace
 from datetime import date, time
+
+from msgspec import Struct, structs
 
 from duoduo.jobs import time_words
 from duoduo.jobs.time_words import DAY_SETS, WEEKDAY, only_time, weekday_number, without
+from duoduo.starting import lazy_pattern
 
 _ALIASES = {
     "hourly": "0 * * * *",
@@ -28,19 +30,18 @@ _SYNONYMS = {
 _COUNTS = {"other": 2, "two": 2, "three": 3, "four": 4, "six": 6}
 _ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4}
 _COUNT = "|".join([*_COUNTS, *_ORDINALS, r"\d{1,3}(?:st|nd|rd|th)?"])
-_PERIOD = re.compile(rf"\bevery (?:({_COUNT}) )?(day|week|month|year)s?\b")
-_ALTERNATE_WEEKDAY = re.compile(rf"\bevery ({_COUNT}) (?={WEEKDAY}\b)")
-_NTH_WEEKDAY = re.compile(rf"\b(last|{'|'.join(_ORDINALS)}|[1-4](?:st|nd|rd|th)) ({WEEKDAY})\b")
-_DAY_OF_MONTH = re.compile(
+_PERIOD = lazy_pattern(rf"\bevery (?:({_COUNT}) )?(day|week|month|year)s?\b")
+_ALTERNATE_WEEKDAY = lazy_pattern(rf"\bevery ({_COUNT}) (?={WEEKDAY}\b)")
+_NTH_WEEKDAY = lazy_pattern(rf"\b(last|{'|'.join(_ORDINALS)}|[1-4](?:st|nd|rd|th)) ({WEEKDAY})\b")
+_DAY_OF_MONTH = lazy_pattern(
     r"\b(?:(last|first|\d\d?(?:st|nd|rd|th))(?: day)?|(?:day|on|the) (\d\d?)(?![:.\d]| ?[ap]m))\b"
 )
-_CRON = re.compile(r"[\d*][\d*,/-]* [\d*][\d*,/-]* ")
+_CRON = lazy_pattern(r"[\d*][\d*,/-]* [\d*][\d*,/-]* ")
 _SHORTEST_MONTH = 28
 _MOST_APART = {"day": 366, "week": 104, "month": 60, "year": 10}
 
 
-@dataclass(frozen=True)
-class Repeat:
+class Repeat(Struct, frozen=True):
     cron: str
     unit: str = "day"
     count: int = 1  # Only every so many units count, from the first run on.
@@ -100,7 +101,7 @@ def _in_words(text: str) -> Repeat:
             repeat = _weekly(f"weekly {rest}")
         case _:
             repeat = _weekly(f"daily {rest}")
-    return replace(repeat, unit=unit, count=count)
+    return structs.replace(repeat, unit=unit, count=count)
 
 
 def _number(word: str) -> int:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -173,7 +172,7 @@ class Routines:
 
     def set_enabled(self, job: Job, enabled: bool) -> None:
         if enabled:
-            resumed = replace(job, settings=structs.replace(job.settings, enabled=True))
+            resumed = structs.replace(job, settings=structs.replace(job.settings, enabled=True))
             self.check_room(resumed, replacing=True)
         self.store.config.change(job.path, {"enabled": None if enabled else False})
 

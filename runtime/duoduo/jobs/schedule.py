@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
+from msgspec import Struct
 
 from duoduo.jobs import one_offs, repeats, time_words
 from duoduo.jobs.repeats import Repeat
 from duoduo.refusal import Refusal
+from duoduo.starting import lazy_pattern
 
 EXAMPLES = (
     'Write it like "daily 9:00", "weekdays 9am", "tomorrow 5pm", "in 20m", "every 2h30m", '
@@ -27,12 +28,11 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NUMBER_WORDS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _UNIT = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
 _SPAN = rf"(\d{{1,7}}(?:\.\d{{1,2}})?)? ?({_UNIT})(?![a-z]) ?"
-_RELATIVE = re.compile(rf"@?(?P<how>every|(?:once )?in) (?P<spans>(?:{_SPAN})++)")
-_CALENDAR_PERIOD = re.compile(r"(?:day|(?:\d+ |second )?weeks?|(?!1 )\d+ days|second day)")
+_RELATIVE = lazy_pattern(rf"@?(?P<how>every|(?:once )?in) (?P<spans>(?:{_SPAN})++)")
+_CALENDAR_PERIOD = lazy_pattern(r"(?:day|(?:\d+ |second )?weeks?|(?!1 )\d+ days|second day)")
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(Struct, frozen=True):
     """Exactly one of a repeat by the calendar, an interval and a single instant."""
 
     zone: ZoneInfo

@@ -5,6 +5,8 @@ import unicodedata
 from datetime import time
 from typing import NamedTuple
 
+from duoduo.starting import lazy_pattern
+
 DAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
@@ -17,13 +19,15 @@ PARTS_OF_DAY = {"morning": 9, "afternoon": 15, "evening": 18, "night": 20}
 _MONTH = "|".join([*MONTHS, "sept", *(name[:3] for name in MONTHS)])
 _DAY = r"(?<![\w:.])(?P<day>\d\d?)(?:st|nd|rd|th)?(?![\w:]|\.\d| ?[ap]\.?m\b)"
 _YEAR = r"(?:,? (?P<year>\d{4})\b)?"
-_DAY_FIRST = re.compile(rf"{_DAY}\.? (?:of )?(?P<month>{_MONTH})\b\.?{_YEAR}")
-_MONTH_FIRST = re.compile(rf"\b(?P<month>{_MONTH})\.? (?:the )?{_DAY}{_YEAR}")
-_MONTH_ALONE = re.compile(rf"^(?:in )?(?P<month>{_MONTH})\.? (?P<year>\d{{4}})\b")
+_DAY_FIRST = lazy_pattern(rf"{_DAY}\.? (?:of )?(?P<month>{_MONTH})\b\.?{_YEAR}")
+_MONTH_FIRST = lazy_pattern(rf"\b(?P<month>{_MONTH})\.? (?:the )?{_DAY}{_YEAR}")
+_MONTH_ALONE = lazy_pattern(rf"^(?:in )?(?P<month>{_MONTH})\.? (?P<year>\d{{4}})\b")
 _CLOCK = r"(?P<hour>\d{1,2})(?:[:.](?P<minute>\d\d)(?::00)?)? ?(?:(?P<half>[ap])\.?m\.?)?"
-_TIME = re.compile(rf"(?<![\w:.-])(?:{_CLOCK}|(?P<word>noon|midnight))(?![\w:-])")
-_PART_OF_DAY = re.compile(rf"\b(?:in the )?({'|'.join(PARTS_OF_DAY)})s?\b")
-_RANGE = re.compile(rf"(?:from )?\b({WEEKDAY}s?) ?(?:-|to|through|thru|till?|until) ?(?={WEEKDAY})")
+_TIME = lazy_pattern(rf"(?<![\w:.-])(?:{_CLOCK}|(?P<word>noon|midnight))(?![\w:-])")
+_PART_OF_DAY = lazy_pattern(rf"\b(?:in the )?({'|'.join(PARTS_OF_DAY)})s?\b")
+_RANGE = lazy_pattern(
+    rf"(?:from )?\b({WEEKDAY}s?) ?(?:-|to|through|thru|till?|until) ?(?={WEEKDAY})"
+)
 _FILLER = ("", "every", "each", "at", "on", "and", "the", "of", "o'clock", "@")
 
 

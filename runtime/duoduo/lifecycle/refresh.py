@@ -4,8 +4,9 @@ import difflib
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from duoduo.events import AdoptDefault
 from duoduo.refusal import Refusal
@@ -14,8 +15,7 @@ from duoduo.store.store import Store
 from duoduo_base import atomic
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     """A passage that differs between the default that a file grew from and today's."""
 
     file: str

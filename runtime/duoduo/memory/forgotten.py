@@ -8,33 +8,33 @@ import functools
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from duoduo.events import Answer, B, Bookkeeping, Event, MemoryForgotten
 from duoduo.memory import words
 from duoduo.memory.gradients import Gradient
 from duoduo.session_kinds import IMPORT
+from duoduo.starting import lazy_pattern
 
 GAP = "[forgotten]"
 _KEPT_CHARS = 400
 _PROSE = {"text", "quoted", "notes", "reasoning", "summary", "quote", "content"}
-_CLAUSE_END = re.compile(r"([,;] |[，；、]| (?:and|but|—|–) )")
+_CLAUSE_END = lazy_pattern(r"([,;] |[，；、]| (?:and|but|—|–) )")
 # How a clause speaks of the owner. A list about them has bullets in place of pronouns.
-_PERSONAL = re.compile(
+_PERSONAL = lazy_pattern(
     r"\b(?:i|my|we|our|you|your|user|owner|prefers|likes)\b|[我你您]|^\s*[-*•] ", re.IGNORECASE
 )
-_OWNER_AS_SUBJECT = re.compile(r"\b(?:i|we|you)\b", re.IGNORECASE)
-_SOMEONE_ELSE = re.compile(
+_OWNER_AS_SUBJECT = lazy_pattern(r"\b(?:i|we|you)\b", re.IGNORECASE)
+_SOMEONE_ELSE = lazy_pattern(
     r"(?:\b(?i:my|our|your|his|her|their) |^(?=[A-Z]\w+[^\Ws] )(?!User|Owner|The ))"
     r"(\w+) ([a-z]+s)\b"
 )
-_NAME = re.compile(r"(?<=[\w,:] )[A-ZÀ-Þ]\w+")
-_YEAR_OR_ROUND = re.compile(r"(?:19|20)\d\d|\d+00")
-_DECORATION = re.compile(r"\((?:said \d{4}-\d\d-\d\d|inferred)\)|\[\[[^\[\]]*\]\]")
+_NAME = lazy_pattern(r"(?<=[\w,:] )[A-ZÀ-Þ]\w+")
+_YEAR_OR_ROUND = lazy_pattern(r"(?:19|20)\d\d|\d+00")
+_DECORATION = lazy_pattern(r"\((?:said \d{4}-\d\d-\d\d|inferred)\)|\[\[[^\[\]]*\]\]")
 
 
 def keywords(text: str) -> frozenset[str]:
@@ -127,8 +127,7 @@ class Fact:
         return bool(_PERSONAL.search(text)) and len(said & self.keywords) >= share * len(said)
 
 
-@dataclass(frozen=True)
-class Forgetting:
+class Forgetting(Struct, frozen=True):
     record: Event[MemoryForgotten]
     facts: list[Fact]
     session: str  # The conversation that asked for it, if one did.

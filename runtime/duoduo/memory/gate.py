@@ -3,10 +3,9 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, assert_never
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from duoduo.events import (
     ORIGINS,
@@ -48,8 +47,7 @@ class Citation(NamedTuple):
     quote: str
 
 
-@dataclass(frozen=True)
-class Proposal:
+class Proposal(Struct, frozen=True):
     audience: str
     direction: Direction
     text: str

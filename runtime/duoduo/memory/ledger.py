@@ -3,7 +3,8 @@
 import os
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from duoduo.events import Event, Line, LineOp, MemoryChanged, MemoryForgotten, MemorySeen, is_a
 from duoduo.memory import pages
@@ -14,8 +15,7 @@ SESSION = KERNEL.key("memory")
 DISMISSED = "dismissed"  # Among `seen`: the candidates that the owner turned down.
 
 
-@dataclass(frozen=True)
-class PastLine:
+class PastLine(Struct, frozen=True):
     """A line that was true once, and was replaced or has ended."""
 
     line: Line

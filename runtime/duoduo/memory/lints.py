@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal
+
+from msgspec import Struct
 
 from duoduo.events import Line
 from duoduo.memory import budget, ledger, pages, statements, words
@@ -17,8 +18,7 @@ GROOVE_SUCCESSES = 3
 Lint = Literal["over-budget", "dead-link", "oversized", "orphan", "drift"]
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Struct, frozen=True):
     lint: Lint
     detail: str
     pages: tuple[str, ...] = ()

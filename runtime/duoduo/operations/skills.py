@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+from msgspec import structs
+
 from duoduo.operations import layout
 from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Refusal, unknown
@@ -16,7 +18,7 @@ Workspace = Annotated[Path | None, Option("The workspace; by default the agent's
 def list_skills(context: Context, *, workspace: Workspace = None) -> list[dict[str, Any]]:
     """List the skills of the kernel and of a workspace."""
     found = context.core.skills.find((workspace or context.home.workspace).resolve(), private=True)
-    return [vars(skill) | {"path": str(skill.path)} for skill in found]
+    return [structs.asdict(skill) | {"path": str(skill.path)} for skill in found]
 
 
 @operation("skills accept")

@@ -1,8 +1,9 @@
 """The notes that go beside new messages. A small model misses what is far away in its prompt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+
+from msgspec import Struct
 
 from duoduo.backends.history import History
 from duoduo.events import ApprovalApplied, Event, Input, Line, Message, Notice
@@ -16,11 +17,10 @@ MAX_REPORTS = 4  # How many of the jobs' results since its last turn a conversat
 TELL_TIME_AFTER = timedelta(minutes=10)
 
 
-@dataclass
-class Notes:
-    texts: list[str] = field(default_factory=list)
+class Notes(Struct):
+    texts: list[str] = []
     tell_time: bool = False
-    recalls: list[str] = field(default_factory=list)  # The ids of the lines of memory in them.
+    recalls: list[str] = []  # The ids of the lines of memory in them.
 
     board: tuple[str, ...] | None = None  # A digest of each of its rows, if it has changed.
 

@@ -4,10 +4,9 @@ Each function sets the value if one is given, and reports what then applies.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from duoduo.backends import services
 from duoduo.backends.backend import Model
@@ -21,8 +20,7 @@ from duoduo.store.store import Store
 MAX_LISTED = 40
 
 
-@dataclass(frozen=True)
-class Chosen:
+class Chosen(Struct, frozen=True):
     runtime: str
     value: str | None
     layer: str

@@ -1,8 +1,9 @@
 """Who has said what in the turn that is running, which decides what a model may do to memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
+
+from msgspec import Struct
 
 from duoduo.events import Compacted, Event, Input, Line, Message, Notice, ToolResult, is_a
 from duoduo.memory import dates, gate, pages, statements, words
@@ -13,14 +14,12 @@ EVENTS_READ = 300  # How far back a conversation is searched for other people's 
 OWN_TOOLS = ("Remember", "Forget")
 
 
-@dataclass(frozen=True)
-class Quoted:
+class Quoted(Struct, frozen=True):
     message: Event[Message]
     unsure: bool  # The quote runs on into words that the owner passes on.
 
 
-@dataclass(frozen=True)
-class OwnersTurn:
+class OwnersTurn(Struct, frozen=True):
     messages: list[Event[Message]]  # The owner's, in this turn.
     others: list[Event]  # What else the model has read: files, pages, guests and quotations.
     claims: list[str]  # Others' claims that memory has put before it.

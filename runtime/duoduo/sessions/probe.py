@@ -5,6 +5,8 @@ import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from duoduo.backends.backend import Model, Setup
 from duoduo.backends.builtin.proofs import echo_tool
 from duoduo.backends.history import History
@@ -71,7 +73,8 @@ async def _setup(runner: Runner, builder: TurnBuilder, settings: Settings, model
         SESSION, (OWNER, EVERYONE), True, store.home.workspace, True, connected=True
     )
     tools = await builder.tools(permissions) if model.capable else []
-    system = builder.system(settings, permissions, model, store.clock.now().isoformat())
+    now = store.clock.now().isoformat()
+    system = builder.system(settings, permissions, model, now, builder.board(permissions))
     return Setup(settings, permissions, model, system, tools)
 
 
@@ -99,7 +102,7 @@ def _fits(setup: Setup, name: str, window: int) -> Check:
 async def _calls_a_tool(runner: Runner, setup: Setup) -> bool:
     word = os.urandom(3).hex()
     heard: list[str] = []
-    setup = replace(
+    setup = structs.replace(
         setup,
         permissions=replace(setup.permissions, trusted=False),
         system=prompt(runner.store.home, "probe"),

@@ -6,7 +6,6 @@ Whatever changes, the conversation is told by code, not by the model.
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from msgspec import structs
 
@@ -214,7 +213,7 @@ class Remembering:
             if named and line.page == named.page and words.same(line.text, named.text):
                 copy = line.id
         placement = structs.replace(proposal.placement, replaces=copy)
-        return replace(proposal, audience=audience, placement=placement)
+        return structs.replace(proposal, audience=audience, placement=placement)
 
     def _to_replace(self, permissions: Permissions, query: str) -> Line | None:
         if not query.strip():

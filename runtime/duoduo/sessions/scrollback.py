@@ -5,7 +5,6 @@ A stretch begins where no earlier message is still open, so stretches can simply
 """
 
 from collections import deque
-from dataclasses import dataclass, field
 
 from msgspec import Struct
 
@@ -44,13 +43,12 @@ class Stretch(Struct):
     later: bool
 
 
-@dataclass
-class _Reading:
+class _Reading(Struct):
     """The events gathered so far, going backwards, and what they still refer to."""
 
     oldest_needed: float
-    events: list[Event] = field(default_factory=list)
-    open_calls: set[str] = field(default_factory=set)
+    events: list[Event] = []
+    open_calls: set[str] = set()
 
     def add(self, event: Event) -> None:
         self.events.append(event)

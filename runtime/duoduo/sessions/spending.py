@@ -1,16 +1,15 @@
 """The usage ledger and the daily caps. Both follow from the spine, so a restart resets neither."""
 
 import asyncio
-import dataclasses
 import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple, Self
 
+import msgspec
 from msgspec import Struct, structs
 
 from duoduo.backends.backend import Usage
@@ -97,11 +96,10 @@ class _AuthFailures(State):
     keys: str = ""  # A digest of the secrets that were in use.
 
 
-@dataclass
-class _Day:
+class _Day(Struct):
     read: int = 0  # How many bytes of the day's ledger are in the totals.
-    totals: DayTotals = field(default_factory=dict)
-    total: Totals = field(default_factory=Totals)
+    totals: DayTotals = {}
+    total: Totals = msgspec.field(default_factory=Totals)
 
     def add(self, group: tuple[str, str], call: Totals) -> None:
         self.totals.setdefault(group, Totals()).add(call)
@@ -120,7 +118,7 @@ class Spending:
 
     def record_usage(self, session: str, usage: Usage, background: bool) -> None:
         """A full disk must not cost the answer that has just been paid for."""
-        self._held.append(Event(session, ModelUsage(background, **dataclasses.asdict(usage))))
+        self._held.append(Event(session, ModelUsage(background, **structs.asdict(usage))))
         with suppress(Failure, OSError):
             self.store_held()
             if usage.model or usage.input:

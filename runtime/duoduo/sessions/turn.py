@@ -1,10 +1,10 @@
 """One turn, for a conversation, a job or a partition: its limits, tool calls and records."""
 
-import dataclasses
 import itertools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct, structs
 
 from duoduo.backends.backend import Outage, Setup, Usage
 from duoduo.backends.history import History
@@ -45,8 +45,7 @@ MAX_KEPT_OUTPUT_BYTES = 40_000_000
 RETRIES = 5
 
 
-@dataclass(frozen=True)
-class Runner:
+class Runner(Struct, frozen=True):
     """What every turn shares."""
 
     store: Store
@@ -225,7 +224,7 @@ class Turn:
             self.record(use)  # Once this is stored, no restart runs the call again.
             started = True
             self.tool = name
-            outcome = await tool.run(dataclasses.replace(call, confirm=self._confirmer(use)))
+            outcome = await tool.run(structs.replace(call, confirm=self._confirmer(use)))
         except (Failure, OSError) as error:
             outcome = _as_outcome(error)
         except Exception as error:
@@ -236,7 +235,7 @@ class Turn:
         if not started:
             self.record(use)
         stored = self._record_result(use, outcome)
-        return dataclasses.replace(outcome, text=stored.body.text)
+        return structs.replace(outcome, text=stored.body.text)
 
     async def _run_within(self, seconds: float) -> Reply:
         try:

@@ -61,9 +61,10 @@ class TurnBuilder:
         history.hosted = not model.local
         permissions = replace(permissions, hosted=history.hosted)
         tools = await self.tools(permissions) if model.capable else []
-        history.new_rows = self._new_rows(history, permissions) if model.capable else {}
+        board = self.board(permissions)
+        history.new_rows = self._new_rows(history, board) if model.capable else {}
         began = self._began(history, first)
-        system = self.system(settings, permissions, model, began, history.new_rows)
+        system = self.system(settings, permissions, model, began, board, history.new_rows)
         await self._compare_by_meaning(permissions)
         return Setup(settings, permissions, model, system, tools, is_background(first))
 
@@ -73,11 +74,11 @@ class TurnBuilder:
         permissions: Permissions,
         model: Model,
         began: str,
+        board: list[Line],
         new_rows: Container[str] = (),
     ) -> str:
         """Identity, board, kind, instance. A model with no tools is spared what only they use."""
         home = self._store.home
-        board = self._board(permissions)
         parts = [files.read(home.kernel / "CLAUDE.md").strip()]
         known = [line for line in board if _digest(line) not in new_rows]
         if known:
@@ -104,7 +105,7 @@ class TurnBuilder:
         notes.add_news(self._store, permissions.session, self.memory_pages.forgotten())
         notes.add_saved(self._store, messages)
         shown = {name for each in history.inputs() for name in each.body.recalls}
-        board = self._board(permissions)
+        board = self.board(permissions)
         digests = tuple(map(_digest, board))
         if history.boards()[-1:] != [digests]:
             notes.board = digests
@@ -119,7 +120,7 @@ class TurnBuilder:
         past = (ts for ts in times if ts and datetime.fromisoformat(ts) <= now)
         return next(past, now.isoformat())
 
-    def _new_rows(self, history: History, permissions: Permissions) -> dict[str, str]:
+    def _new_rows(self, history: History, board: list[Line]) -> dict[str, str]:
         """Lines that joined the board since the history began stay out of the system prompt.
 
         That keeps the prompt's cached prefix. A line that is removed or reworded leaves at once,
@@ -129,7 +130,7 @@ class TurnBuilder:
         if not boards:
             return {}
         mask = self._store.door.mask()
-        added = [line for line in self._board(permissions) if _digest(line) not in boards[0]]
+        added = [line for line in board if _digest(line) not in boards[0]]
         return {_digest(line): mask(dates.listed([line])) for line in added}
 
     async def _compare_by_meaning(self, permissions: Permissions) -> None:
@@ -142,7 +143,7 @@ class TurnBuilder:
         boards = pages.boards_in(permissions.workspace, self._store.home)
         return self._reminders.stored(permissions.audiences, boards)
 
-    def _board(self, permissions: Permissions) -> list[Line]:
+    def board(self, permissions: Permissions) -> list[Line]:
         """The board, and then the pages of the projects that the workspace lies in."""
         lines = []
         for page in pages.boards_in(permissions.workspace, self._store.home):

@@ -3,12 +3,12 @@
 import functools
 import json
 import re
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import frontmatter
 from frontmatter.default_handlers import BaseHandler
+from msgspec import Struct, structs
 from ruamel.yaml.nodes import MappingNode, Node
 
 from duoduo.refusal import Refusal
@@ -21,11 +21,10 @@ _OPENING = re.compile(r"\A\ufeff?\s*---[ \t]*\r?\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*\r?$\n?", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Descriptor:
+class Descriptor(Struct, frozen=True):
     path: Path
-    values: dict[str, Any] = field(default_factory=dict)  # Nested keys are joined with dots.
-    lines: dict[str, int] = field(default_factory=dict)
+    values: dict[str, Any] = {}  # Nested keys are joined with dots.
+    lines: dict[str, int] = {}
     body: str = ""
 
     def where(self, key: str) -> str:
@@ -83,7 +82,7 @@ def parse(text: str, path: Path) -> Descriptor:
         if len(_BY_TEXT) >= _MOST_TEXTS:
             _BY_TEXT.clear()
         _BY_TEXT[text] = known
-    return replace(known, path=path)
+    return structs.replace(known, path=path)
 
 
 def edited(path: Path, changes: dict[str, Any]) -> str:

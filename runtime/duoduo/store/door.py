@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from duoduo.environment import Environment
 from duoduo.events import Attachment, B, Event, Experience, Message, Notice, Origin
@@ -23,8 +22,7 @@ MAX_MESSAGE_BYTES = 1_000_000
 Listener = Callable[[Event], None]
 
 
-@dataclass(frozen=True)
-class Incoming:
+class Incoming(Struct, frozen=True):
     """A message that is not stored yet."""
 
     session: str

@@ -1,8 +1,8 @@
 """Settings resolve key by key: session, instance, kind, global. Their files are read afresh."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,8 +18,7 @@ from duoduo.store.keys import Key
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     layers: tuple[tuple[str, Descriptor], ...]  # The most specific first.
     warnings: tuple[str, ...] = ()
 
@@ -88,7 +87,7 @@ class Config:
         return self.kind_path("global")
 
     def kind_path(self, kind: str) -> Path:
-        return self._home.kernel / "config" / f"{kind}.md"
+        return _kind_path(self._home.kernel, kind)
 
     def instance_path(self, session: str) -> Path:
         return self._home.instance(session) / "descriptor.md"
@@ -148,6 +147,11 @@ class Config:
             except Refusal:
                 continue
         raise refusal
+
+
+@functools.lru_cache(maxsize=64)
+def _kind_path(kernel: Path, kind: str) -> Path:
+    return kernel / "config" / f"{kind}.md"
 
 
 def _problems_in(path: Path) -> Iterator[str]:

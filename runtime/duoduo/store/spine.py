@@ -2,20 +2,20 @@
 
 import asyncio
 import bisect
+import functools
+import io
 import json
 import logging
-import mmap
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import msgspec
-from msgspec import structs
+from msgspec import Struct, structs
 
 from duoduo import events
 from duoduo.clock import Clock
@@ -25,10 +25,10 @@ from duoduo.refusal import Failure, Refusal
 from duoduo_base import atomic
 
 log = logging.getLogger(__name__)
+RECENT_EVENTS = 8  # A turn looks at its own message and the last answer again and again.
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(Struct, frozen=True):
     day: str
     offset: int
 
@@ -54,6 +54,7 @@ class Spine:
         self._firsts: dict[str, int] = {}
         self._file: int | None = None
         self._size = 0
+        self._recent = functools.lru_cache(maxsize=RECENT_EVENTS)(self._read_at)
         self.seq = 0
         while self._days and not self.seq:
             self.seq = self._mend_tail(self._path(self._days[-1]))
@@ -96,6 +97,9 @@ class Spine:
         self._size += len(chunk)
 
     def at(self, place: Place) -> Event:
+        return self._recent(place)
+
+    def _read_at(self, place: Place) -> Event:
         path = self._path(place.day)
         with path.open("rb") as file:
             file.seek(place.offset)
@@ -187,6 +191,7 @@ class Spine:
             for patch in of_the_day:
                 content[patch.place.offset : patch.place.offset + len(patch.line)] = patch.line
             atomic.write(self._path(day), bytes(content))
+            self._recent.cache_clear()
 
     def problems(self) -> list[str]:
         torn = [
@@ -295,13 +300,15 @@ def _seq_of_whole(line: bytes) -> int:
 
 
 def lines_backwards(path: Path) -> Iterator[bytes]:
-    """A file's lines from last to first, reading no more than is asked for."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        end = os.fstat(file.fileno()).st_size
-        if not end:
-            return
-        with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as content:
-            while end:
-                start = content.rfind(b"\n", 0, end - 1) + 1
-                yield content[start:end]
-                end = start
+    """A file's lines from last to first, reading little more than is asked for."""
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        end = file.seek(0, os.SEEK_END)
+        size = 2048
+        while end:
+            start = file.seek(max(0, end - size))
+            lines = io.BytesIO(file.read(end - start)).readlines()
+            whole = lines[1:] if start else lines
+            yield from reversed(whole)
+            end = start + len(lines[0]) if start and lines else start
+            if size < 256_000 or not whole:
+                size *= 2

@@ -26,8 +26,14 @@ class _Fault(Exception):
         self.cause = cause
 
 
+class _Reader(YAML):
+    def official_plug_ins(self) -> list[str]:
+        """None is used, and every new reader would search the disk for them."""
+        return []
+
+
 def parser() -> YAML:
-    return YAML(typ="safe", pure=True)
+    return _Reader(typ="safe", pure=True)
 
 
 def read(header: str, path: Path, first_line: int) -> dict[str, Setting]:

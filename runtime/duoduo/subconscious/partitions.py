@@ -1,11 +1,11 @@
 """Partitions and the playlist, read from the kernel on every tick."""
 
 import re
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
 from duoduo.decoding import Amount, Count, decode_settings
 from duoduo.home import Home, defaults
@@ -38,8 +38,7 @@ class PartitionSettings(ModelChoice, frozen=True):
     owns: list[str] = msgspec.field(default=[], name="contract.owns")
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(Struct, frozen=True):
     name: str
     folder: Path
     prompt: str

@@ -5,9 +5,10 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from duoduo.events import OWNER, Event
 from duoduo.memory import budget, gate, lints, words
@@ -39,8 +40,7 @@ class Cursors(State):
     backlog: list[tuple[int, int]] = []  # Imported spans that are still to be distilled.
 
 
-@dataclass(frozen=True)
-class Gap:
+class Gap(Struct, frozen=True):
     lint: str
     partition: str
     audience: str

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from duoduo.refusal import Failure
 from duoduo.tools import running
@@ -14,8 +15,7 @@ MAX_UNREAD_BYTES = 1_000_000
 _EXPOSED = "A key file has appeared or been replaced, so it was stopped. Start it again."
 
 
-@dataclass(frozen=True)
-class Guards:
+class Guards(Struct, frozen=True):
     """What keeps a background command from doing what a waited-for one could not."""
 
     has_exposed_keys: Callable[[], Awaitable[bool]]

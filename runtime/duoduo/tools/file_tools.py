@@ -1,10 +1,11 @@
 """Read, Write, Edit and Attach."""
 
 import asyncio
-import dataclasses
 import difflib
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import structs
 
 from duoduo.events import EVERYONE, Facts
 from duoduo.home import Home
@@ -87,7 +88,7 @@ class Reader:
         mask = self._store.door.mask()
         part = _page(mask(document.text), offset)
         images = _images_in(part, document, offset)
-        return dataclasses.replace(self._outcome(real, part), images=images)
+        return structs.replace(self._outcome(real, part), images=images)
 
     def _outcome(self, real: Path, page: str) -> Outcome:
         """duoduo's own files teach it nothing, and reading a page of memory counts as its use."""

@@ -1,33 +1,33 @@
 """When a command may write to `.git`, which no checkpoint holds and from which Git runs code."""
 
 import os
-import re
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import Struct
+
 from duoduo.refusal import Refusal
+from duoduo.starting import lazy_pattern
 from duoduo.tools import folders
 
 _READING = "status|diff|log|show|rev-parse|ls-files|grep|blame|describe|shortlog|--version"
 _ADDING = "add|commit|mv|rm|switch|checkout|restore|merge|revert|cherry-pick"
 _OPTIONS = r"(?:\s+(?:-C\s+\S+|--no-pager|-c\s+user\.\w+=(?:'[^']*'|\"[^\"]*\"|\S+)))*+"
-_WRITES = re.compile(rf"(?<![\w./-])git{_OPTIONS}\s+(?!(?:{_READING})(?![\w-]))")
-_ORDINARY = re.compile(rf"git{_OPTIONS}\s+(?:{_READING}|{_ADDING})(?:\s|$)|(?:cd|echo)(?:\s|$)")
+_WRITES = lazy_pattern(rf"(?<![\w./-])git{_OPTIONS}\s+(?!(?:{_READING})(?![\w-]))")
+_ORDINARY = lazy_pattern(rf"git{_OPTIONS}\s+(?:{_READING}|{_ADDING})(?:\s|$)|(?:cd|echo)(?:\s|$)")
 # How models pass a message of several lines. With the marker in quotes, nothing in it runs.
-_MESSAGE = re.compile(r"\$\(cat <<'(\w+)'\n(?:(?!\1\n).*\n)*\1\n\s*\)")
+_MESSAGE = lazy_pattern(r"\$\(cat <<'(\w+)'\n(?:(?!\1\n).*\n)*\1\n\s*\)")
 _SEPARATORS = ";&|\n()<>"
 _RUN_BY_GIT = ("hooks", "config")
 _ALSO_READ_BY_GIT = ("config.worktree", "commondir")
 
 
-@dataclass
-class Access:
-    readable: list[Path] = field(default_factory=list)
-    writable: list[Path] = field(default_factory=list)
-    frozen: list[Path] = field(default_factory=list)
-    absent: list[Path] = field(default_factory=list)  # What the command must not leave behind.
+class Access(Struct):
+    readable: list[Path] = []
+    writable: list[Path] = []
+    frozen: list[Path] = []
+    absent: list[Path] = []  # What the command must not leave behind.
 
     def remove_planted(self) -> None:
         for path in self.absent:

@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from duoduo.store import keys
 from duoduo.store.store import Store
@@ -23,8 +24,7 @@ if TYPE_CHECKING:
 NEED = "secrets"  # What a routine's `needs` must name.
 
 
-@dataclass(frozen=True)
-class Keys:
+class Keys(Struct, frozen=True):
     """What one yes of the owner's opens: a folder's key files, or Git history that holds some."""
 
     root: Path

@@ -5,16 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from duoduo.refusal import Refusal
+from duoduo.starting import lazy_pattern
 from duoduo.tools import folders
 
-_ALWAYS = re.compile(
+_ALWAYS = lazy_pattern(
     r"\.env(rc)?|\.env[._-].+|.+\.env|\.dev\.vars|id_(rsa|dsa|ecdsa|ed25519)[\w-]*"
     r"|.+\.(p12|pfx|p8|ppk|jks|keystore|kdbx|tfvars|tfstate)"
     r"|\.(netrc|pypirc|pgpass|git-credentials|htpasswd)"
     r"|\.?(secrets?|credentials)(\.(json|ya?ml|toml|ini|txt))?"
     r"|(client_secret|service[-_]account).*\.json"
 )
-_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|dist|defaults?)([._-]|$)")
+_TEMPLATE = lazy_pattern(r"(^|[._-])(example|sample|template|dist|defaults?)([._-]|$)")
 # Files of these names are often harmless, so their beginning decides.
 _BY_CONTENT = {
     ".pem": re.compile(rb"PRIVATE KEY"),

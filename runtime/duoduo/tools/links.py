@@ -2,11 +2,13 @@
 
 import re
 
+from duoduo.starting import lazy_pattern
+
 _END = r"\s<>\"'`()\[\]，。"
-_LINK = re.compile(rf"https?://(?:\[[\da-f:]+\])?[^{_END}]*(?<![.,;:!?])", re.IGNORECASE)
-_FILE = re.compile(rf"\bfile:///[^{_END}]+(?<![.,;:!?])")
+_LINK = lazy_pattern(rf"https?://(?:\[[\da-f:]+\])?[^{_END}]*(?<![.,;:!?])", re.IGNORECASE)
+_FILE = lazy_pattern(rf"\bfile:///[^{_END}]+(?<![.,;:!?])")
 # People leave the scheme off their own dev server.
-_BARE_LOCAL = re.compile(
+_BARE_LOCAL = lazy_pattern(
     rf"(?<![\w./-])(?:localhost|\d+(?:\.\d+){{3}}):\d+[^{_END}]*(?<![.,;:!?])", re.IGNORECASE
 )
 

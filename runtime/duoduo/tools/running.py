@@ -5,14 +5,14 @@ import os
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 Process = asyncio.subprocess.Process
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     words: list[str]
     folder: Path
     variables: dict[str, str]

@@ -7,9 +7,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+
+from msgspec import Struct
 
 from duoduo.home import Home
 from duoduo.installation import Installation
@@ -69,8 +70,7 @@ _APPARMOR_HINT = (
 )
 
 
-@dataclass(frozen=True)
-class Confinement:
+class Confinement(Struct, frozen=True):
     folder: Path  # Where the command starts.
     readable: tuple[Path, ...]
     projects: tuple[Path, ...] = ()  # Readable too, but another command may be writing in them.
@@ -82,7 +82,7 @@ class Confinement:
     network: bool = False
     loopback: int | None = None  # A process whose network an offline command joins.
     socket: Path | None = None  # The session's own way to the daemon.
-    descriptors: dict[Path, int] = field(default_factory=dict)  # Mounted in place of their paths.
+    descriptors: dict[Path, int] = {}  # Mounted in place of their paths.
 
 
 def available(search_path: str) -> str | None:

@@ -1,9 +1,10 @@
 """Telling the model which permission would get a command past the guard that it met."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from msgspec import structs
 
 from duoduo.tool import Outcome
 from duoduo.tools.checkpoints import shown
@@ -30,7 +31,7 @@ def with_advice(outcome: Outcome, plan: Plan) -> Outcome:
     advice = list(_advice(outcome, plan))
     if not advice:
         return outcome
-    return dataclasses.replace(outcome, text="\n".join([outcome.text, *advice]))
+    return structs.replace(outcome, text="\n".join([outcome.text, *advice]))
 
 
 def _advice(outcome: Outcome, plan: Plan) -> Iterator[str]:

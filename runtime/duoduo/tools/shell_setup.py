@@ -1,13 +1,14 @@
 """Setting a planned command up: what it sees, what it may write, and its environment."""
 
 import asyncio
-import dataclasses
 import os
 import shlex
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
+
+from msgspec import structs
 
 from duoduo.refusal import Refusal
 from duoduo.store.store import Store
@@ -177,4 +178,4 @@ def _pinned(confinement: Confinement, stack: AsyncExitStack) -> Confinement:
     for path in {*confinement.writable, *confinement.frozen, *confinement.projects}:
         descriptors[path] = folders.descriptor_of(path)
         stack.callback(os.close, descriptors[path])
-    return dataclasses.replace(confinement, descriptors=descriptors)
+    return structs.replace(confinement, descriptors=descriptors)

@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import StrEnum
 from itertools import groupby
 from pathlib import Path
+
+from msgspec import Struct
 
 from duoduo.events import AcceptSkill
 from duoduo.home import Home, defaults
@@ -42,8 +43,7 @@ class _Accepted(State):
     skills: dict[str, str] = {}  # The digest of each skill's folder, by the path of its SKILL.md.
 
 
-@dataclass(frozen=True)
-class Skill:
+class Skill(Struct, frozen=True):
     name: str
     description: str
     path: Path
@@ -61,10 +61,10 @@ class Skills:
     def find(self, workspace: Path, *, private: bool) -> list[Skill]:
         """The kernel's skills, which only a private conversation sees, and then the workspace's."""
         trusted = _skill_files(self.roots) if private else []
-        local = _skill_files([workspace / root for root in _LOCAL_ROOTS])
+        local = _skill_files([f"{workspace}/{root}" for root in _LOCAL_ROOTS])
         found: dict[str, Skill] = {}
-        for path in [*trusted, *local][:MAX_SKILLS]:
-            skill = self._read(path, path in trusted)
+        for place, path in enumerate([*trusted, *local][:MAX_SKILLS]):
+            skill = self._read(path, trusted=place < len(trusted))
             found.setdefault(skill.name, skill)
         return [*found.values(), *self._guides(workspace)]
 
@@ -150,13 +150,17 @@ def _heading(path: Path, trusted: bool) -> tuple[str, str]:
     return name[:64], description[:1024]
 
 
-def _skill_files(roots: Iterable[Path]) -> list[Path]:
-    found = []
+def _skill_files(roots: Iterable[Path | str]) -> list[Path]:
+    found: list[str] = []
     for root in filter(os.path.isdir, roots):
         with suppress(PermissionError):
-            names = [f"{name}/SKILL.md" for name in sorted(os.listdir(root))]
-            found += [root / name for name in names if os.path.exists(f"{root}/{name}")]
-    return found
+            paths = [f"{root}/{name}/SKILL.md" for name in sorted(os.listdir(root))]
+            found += filter(os.path.exists, paths)
+    return list(map(_as_path, found))
+
+
+# Making a `Path` costs more than looking for the file, and every turn lists the same ones.
+_as_path = functools.lru_cache(maxsize=2 * MAX_SKILLS)(Path)
 
 
 def _header_values(text: str, path: Path) -> Mapping[str, object]:

@@ -2,8 +2,9 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from duoduo.refusal import Refusal
 
@@ -11,8 +12,7 @@ _BOM = "\ufeff"
 _LINE_END = re.compile(r"\r?\n")
 
 
-@dataclass(frozen=True)
-class TextFile:
+class TextFile(Struct, frozen=True):
     path: Path
     content: bytes = b""
     encoding: str = "utf-8"

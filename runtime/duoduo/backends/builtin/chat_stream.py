@@ -1,10 +1,9 @@
 """Reading a chat completion's chunks, in whichever way a server spells them."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from duoduo.backends.builtin import provider
 from duoduo.backends.builtin.provider import Completion, Count, Finish, Refused, StreamedCall
@@ -212,12 +211,12 @@ class ChatStream:
 
     def _take_usage(self, model: str | None, reported: object) -> None:
         usage = self._completion.usage
-        usage = replace(usage, model=model or usage.model)
+        usage = structs.replace(usage, model=model or usage.model)
         if reported:
             counts = provider.decoded_or(reported, _Counts())
             details = counts.prompt_tokens_details or _CacheCounts()
             cached = [details.cached_tokens, counts.prompt_cache_hit_tokens, counts.cached_tokens]
-            usage = replace(
+            usage = structs.replace(
                 usage,
                 input=counts.prompt_tokens,
                 output=counts.completion_tokens,

@@ -44,9 +44,10 @@ class Builtin:
         return servers.select(self._store, settings).model
 
     async def prepare(self, settings: Settings) -> Model:
-        place = servers.select(self._store, settings).place
-        if isinstance(place, LocalModel):
-            await self.try_local(place)
+        server = servers.select(self._store, settings)
+        if isinstance(server.place, Endpoint):
+            return server.model
+        await self.try_local(server.place)
         return await self.describe(settings)
 
     async def try_local(self, entry: LocalModel) -> bool:

@@ -5,6 +5,8 @@ import json
 import re
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from duoduo.backends import compaction, inputs, prices, request
 from duoduo.backends.backend import TurnInProgress, Usage
 from duoduo.backends.builtin import chat_completions
@@ -170,11 +172,13 @@ class ModelCalls:
         return completion
 
     def _usage(self, known: Known, completion: Completion, size: int) -> Usage:
-        usage = replace(completion.usage, window=known.limits.window)
+        usage = structs.replace(completion.usage, window=known.limits.window)
         if not usage.model and self.server.model != self._turn.setup.model:
-            usage = replace(usage, model=self.server.model.name)  # A fallback is always named.
+            usage = structs.replace(
+                usage, model=self.server.model.name
+            )  # A fallback is always named.
         if usage.input is None:
-            return replace(usage, estimate=size + words.tokens(completion.text))
+            return structs.replace(usage, estimate=size + words.tokens(completion.text))
         return usage
 
     async def _record_usage(self, known: Known, usage: Usage) -> None:
