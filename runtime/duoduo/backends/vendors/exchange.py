@@ -3,7 +3,9 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec import structs
 
 from duoduo.backends import inputs, request
 from duoduo.backends.backend import NO_REPLY, Account, Outage, TurnInProgress, Usage
@@ -92,7 +94,7 @@ class Exchange:
 
     def _answer_tools(self) -> None:
         for requested, outcome in self._unanswered:
-            requested.answer(replace(outcome, text=outcome.text or "(no output)"))
+            requested.answer(structs.replace(outcome, text=outcome.text or "(no output)"))
         self._unanswered.clear()
 
     def _end_call(self, ended: CallEnded) -> None:
@@ -102,7 +104,7 @@ class Exchange:
         window = self.agent.launch.owners.profile.window or self.agent.window
         subscription = self.turn.setup.model.account == Account.SIGN_IN
         for usage in counted or [self._estimate()]:
-            self.turn.record_usage(replace(usage, window=window, subscription=subscription))
+            self.turn.record_usage(structs.replace(usage, window=window, subscription=subscription))
         # The program dealt with a call itself, and went on without asking us.
         went_on_alone = self._calls_to_run > 0
         self._calls_to_run = min(self._calls_to_run, 0) + ended.tool_calls
