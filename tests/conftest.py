@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from duoduo.starting import collect_seldom
 from duoduo.store import descriptors
 from duoduo.testing.model import ScriptedModel
 from tests.harness import Cli, Duo, git
@@ -16,6 +17,7 @@ def model():
 
 
 def pytest_collection_finish():
+    collect_seldom()
     gc.freeze()  # What was imported stays, and each collection would look through it again.
 
 
@@ -43,6 +45,7 @@ async def duo(tmp_path, model, new_home):
 
 @pytest.fixture
 def cli(tmp_path, model, request):
+    model.owner = "vllm"  # Otherwise every daemon would start a process to look up its price.
     program = Cli(tmp_path, model.variables())
     if not request.node.get_closest_marker("heavy"):  # Recall would download its model.
         program.variables["HF_HUB_OFFLINE"] = "1"

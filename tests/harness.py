@@ -166,15 +166,17 @@ class Duo:
 
     async def until(self, condition, advance=0):
         """Wait for a condition, which may be async. Between looks, `advance` seconds pass."""
-        deadline = time.monotonic() + 100
+        started = time.monotonic()
         while True:
             value = condition()
             if inspect.isawaitable(value):
                 value = await value
             if value:
                 return value
-            assert time.monotonic() < deadline, "it never happened"
-            await asyncio.sleep(0.003)
+            waited = time.monotonic() - started
+            assert waited < 100, "it never happened"
+            # Looking takes time from what is waited for, so a long wait looks less often.
+            await asyncio.sleep(0.003 if advance else min(0.003 + waited / 10, 0.05))
             await self.clock.advance(advance)
 
     async def asked(self):

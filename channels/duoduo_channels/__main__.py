@@ -19,6 +19,7 @@ from duoduo.client import Client
 from duoduo.environment import Environment
 from duoduo.home import Home
 from duoduo.refusal import Failure
+from duoduo.starting import collect_seldom
 
 
 def end_with_daemon(pipe: int) -> None:
@@ -69,6 +70,7 @@ def run(host: Host) -> None:
 
 
 def main(kind: str) -> None:
+    collect_seldom()
     watch_daemon()
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
     logging.getLogger("duoduo_channels").setLevel(logging.INFO)

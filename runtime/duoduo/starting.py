@@ -1,10 +1,17 @@
 """Starting quickly."""
 
+import atexit
 import gc
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
+
+
+def collect_seldom() -> None:
+    """By default, Python spends a fifth of a short process's time in looking for garbage."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)  # It would look through everything again as it ends.
 
 
 @contextmanager
@@ -15,6 +22,7 @@ def imports_uncollected() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        collect_seldom()
         gc.enable()
 
 

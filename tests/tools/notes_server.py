@@ -7,11 +7,14 @@ import sys
 import time
 from pathlib import Path
 
-import mcp_types as wire
-from mcp.server.auth import provider
-from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
-from mcp.server.mcpserver import MCPServer
-from mcp.shared.auth import OAuthToken
+from duoduo.starting import imports_uncollected
+
+with imports_uncollected():
+    import mcp_types as wire
+    from mcp.server.auth import provider
+    from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
+    from mcp.server.mcpserver import MCPServer
+    from mcp.shared.auth import OAuthToken
 
 LONG = "fetch_the_quarterly_report_of_the_northern_sales_region_and_then_"
 

@@ -4,11 +4,14 @@ import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-import genai_prices
 import msgspec
-from genai_prices.types import ModelInfo, TieredPrices
 
 from duoduo.backends.tariffs import Rate, Tariff
+from duoduo.starting import imports_uncollected
+
+with imports_uncollected():
+    import genai_prices
+    from genai_prices.types import ModelInfo, TieredPrices
 
 _STEP = timedelta(minutes=30)  # Off-peak hours begin and end on these.
 _MOST_STEPS = 48 * 30

@@ -8,9 +8,11 @@ import msgspec
 from duoduo.documents import document, formats
 from duoduo.documents.document import Answer, Document, Source, Unreadable
 from duoduo.refusal import Refusal
+from duoduo.starting import collect_seldom
 
 
 def main() -> None:
+    collect_seldom()
     _limit_self()
     source = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Source)
     output = sys.stdout.buffer

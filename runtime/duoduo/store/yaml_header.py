@@ -12,6 +12,7 @@ from duoduo.refusal import Refusal
 
 # Under these, the next name is the owner's own and its value is a whole mapping.
 TABLES = ("profile.", "mcp.")
+MAX_OPEN_BRACKETS = 100  # The parser's time grows with the square of their number.
 
 
 class Setting(NamedTuple):
@@ -56,6 +57,7 @@ def read(header: str, path: Path, first_line: int) -> dict[str, Setting]:
 
 
 def _settings(header: str) -> dict[str, Setting]:
+    _check_depth(header)
     reader = parser()
     root = reader.compose(header)
     if root is None:
@@ -66,6 +68,14 @@ def _settings(header: str) -> dict[str, Setting]:
     found: dict[str, Setting] = {}
     _collect(reader, root, "", found)
     return found
+
+
+def _check_depth(header: str) -> None:
+    depth = 0
+    for bracket in re.finditer(r"[][{}]", header):
+        depth = depth + 1 if bracket[0] in "[{" else max(0, depth - 1)
+        if depth > MAX_OPEN_BRACKETS:
+            raise _Fault(header.count("\n", 0, bracket.start()), "nested too deeply")
 
 
 def _check_plain(node: Node, visited: set[int]) -> None:

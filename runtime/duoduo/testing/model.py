@@ -36,6 +36,7 @@ class ScriptedModel:
     rejected: list[str] = field(default_factory=list)
     # Hosts that a client asked for, with this server as its proxy.
     tunnels: list[str] = field(default_factory=list)
+    owner: str = ""  # Listed as `owned_by`. A local server's name here means that it has no prices.
 
     def __enter__(self) -> Self:
         self.closing = threading.Event()
@@ -75,7 +76,8 @@ class ScriptedModel:
         """The answer to a GET. None if there is no such path."""
         if not path.endswith("/models"):
             return None
-        return {"object": "list", "data": [{"id": self.name, "max_model_len": self.window}]}
+        listed = {"id": self.name, "max_model_len": self.window, "owned_by": self.owner}
+        return {"object": "list", "data": [listed]}
 
     def wait(self, gate: threading.Event | None) -> None:
         while gate and not gate.wait(0.02) and not self.closing.is_set():
