@@ -110,6 +110,11 @@ def too_large(name: str, megabytes: int) -> Refusal:
     return Refusal("attachment_too_large", text)
 
 
+def not_received(cause: str) -> str:
+    """For the model, which would otherwise answer as if it had the whole message."""
+    return f"[Part of this message did not arrive. {cause}]"
+
+
 async def patiently(
     fetch: Callable[[], Awaitable[T]], name: str, passing: tuple[type[Exception], ...]
 ) -> T:

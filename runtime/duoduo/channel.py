@@ -142,6 +142,7 @@ class Channel:
     # owner, its socket follows every conversation and may decide any approval.
     window: str = ""
     stays_here: bool = False  # Its commands are this machine's, even while a remote is in use.
+    after_install: str = ""  # What `install` names as the next step, if that is not `start`.
 
     @property
     def prefixes(self) -> tuple[str, ...]:

@@ -122,6 +122,13 @@ def test_a_link_in_a_telegram_table_keeps_its_address():
     assert shown.count("a@b.example") == 1
 
 
+def test_a_telegram_table_is_padded_by_width_and_later_styles_keep_their_place():
+    table = "| 城市 | a |\n| - | - |\n| Rome | 晴天 |\n| 乌鲁木齐 | x \\| y |\n\n"
+    ((shown, entities),) = formatted(f"{table}{table}**end**")
+    aligned = "城市     | a    \n---------+------\nRome     | 晴天 \n乌鲁木齐 | x | y"
+    assert [shown[each.offset :][: each.length] for each in entities] == [aligned, aligned, "end"]
+
+
 def test_telegram_keeps_code_and_links_across_a_cut():
     pieces = formatted("```\n" + "x<y\n" * 2250 + "```")
     assert [[each.type for each in entities] for _, entities in pieces] == [["pre"]] * 3

@@ -95,7 +95,12 @@ async def test_an_album_is_one_message_even_when_it_arrives_in_parts(duo, model,
     (message,) = duo.events("channel.message")
     assert message.text == "Which is best?"
     assert len(message.payload["attachments"]) == 3
+    assert "did not arrive. file is too large" in model.requests[0].user
     assert len(model.requests) == 1
+
+
+def test_install_names_pairing_as_the_next_step(cli):
+    assert "`duoduo channel telegram pair`" in cli("channel", "install", "telegram").stdout
 
 
 async def test_struck_out_and_hidden_words_reach_the_model_marked(duo, model, telegram):

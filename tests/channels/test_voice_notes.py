@@ -57,3 +57,12 @@ def test_without_the_transcriber_the_sender_is_told_how_to_install_it(cli, model
     done = cli("chat", "-m", "What does it say?", "--attach", "memo.wav")
     assert "duoduo channel ambient install" in done.stderr
     assert "could not transcribe" in model.requests[0].user
+
+
+@pytest.mark.heavy
+def test_a_damaged_recording_is_called_that_and_the_sender_is_told_what_to_do(cli, model):
+    sounds.furnish(cli.home.root)
+    (cli.folder / "memo.ogg").write_bytes(b"OggS\0" + bytes(200))
+    done = cli("chat", "-m", "What does it say?", "--attach", "memo.ogg")
+    assert "I could not transcribe memo.ogg. It is damaged" in done.stderr
+    assert "Send it again" in done.stderr

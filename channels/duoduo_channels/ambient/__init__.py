@@ -12,6 +12,7 @@ channel = Channel(
     operations=("channel history", "channel model", "channel ask"),
     variables=commands.VARIABLES,
     secret_files=("secret",),
+    after_install="For a room, run `duoduo channel ambient room add NAME`, and then `start`.",
     settings={
         "name": Setting("text", "duoduo"),
         "language": Setting("text", "en"),

@@ -48,6 +48,10 @@ class Enclosures:
                 await self.add_files(message, said.resources)
         self.quoted = "\n".join(texts)
 
+    def for_the_model(self) -> str:
+        parts = [self.quoted, *map(chat.not_received, self.missed)]
+        return "\n".join(filter(None, parts))
+
     async def _fetch(self, message: str) -> list[FetchedMessage]:
         fetch = partial(self._api.fetch, message)
         try:

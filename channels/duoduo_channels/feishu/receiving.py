@@ -197,7 +197,7 @@ class Receiver:
             shared=not (is_owner and arrival.is_direct),
             # A single forward arrives exactly like typed text. A reply or a mention cannot be one.
             unsure=arrival.is_direct and not arrival.is_reply,
-            quoted=enclosures.quoted,
+            quoted=enclosures.for_the_model(),
             files=enclosures.files,
             meta=meta,
         )

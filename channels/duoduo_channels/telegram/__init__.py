@@ -43,4 +43,5 @@ channel = Channel(
     settings={"poll_seconds": Setting("count", 25)},
     commands={"pair": Command(pair), "unpair": Command(unpair)},
     doctor=doctor,
+    after_install="With TELEGRAM_BOT_TOKEN set, run `duoduo channel telegram pair`.",
 )

@@ -7,7 +7,7 @@ from telegramify_markdown.converter import convert
 from telegramify_markdown.entity import MessageEntity, split_entities, utf16_len
 
 from duoduo_channels import markup
-from duoduo_channels.telegram import as_meant
+from duoduo_channels.telegram import as_meant, tables
 
 MAX_UNITS = 4096  # Of UTF-16.
 MAX_ENTITIES = 100
@@ -32,6 +32,7 @@ def _converted(markdown: str) -> Piece:
     text, entities = convert(as_meant.with_emphasis(inert), latex_escape=False)
     if not text.strip():
         return Piece(markdown, [])
+    text = tables.aligned(text, entities)
     return Piece(text, [entity for entity in entities if _is_harmless(entity)])
 
 

@@ -22,6 +22,7 @@ class Content(NamedTuple):
     files: list[File]
     set_apart: str = ""
     heard: str = ""  # The part of the text that was spoken.
+    missed: str = ""  # What the model is told of files that did not arrive.
 
 
 class Receiver:
@@ -84,10 +85,10 @@ class Receiver:
         earlier = await self._quoted_content(message)
         if message.forward_origin or message.via_bot:
             text = ""
-            quoted = _joined("\n\n", earlier.text, own.text, own.set_apart)
+            quoted = _joined("\n\n", earlier.text, own.text, own.set_apart, own.missed)
         else:
             text = _as_our_command(own.text)
-            quoted = _joined("\n\n", earlier.text, own.set_apart)
+            quoted = _joined("\n\n", earlier.text, own.set_apart, own.missed)
         files = own.files + earlier.files
         await self._link.send(
             self._session, text, id=name, quoted=quoted, files=files, unsure=unsure, edits=edits
@@ -100,7 +101,7 @@ class Receiver:
         except Refusal as refusal:
             once = f"{self._name_of(message)} file"
             await self._link.notice(self._session, refusal.message, once=once)
-            return _written(message)
+            return _written(message)._replace(missed=chat.not_received(refusal.message))
 
     async def _content(self, message: Message) -> Content:
         written = _written(message)
@@ -116,14 +117,17 @@ class Receiver:
     async def _quoted_content(self, message: Message) -> Content:
         earlier = message.reply_to_message
         text = ""
+        missed = ""
         files: list[File] = []
         if earlier:
             text = _words(earlier)
-            with suppress(Refusal):
+            try:
                 files = await self._files(earlier)
+            except Refusal as refusal:
+                missed = chat.not_received(refusal.message)
         if message.quote:
             text = own_words.Styled(message.quote.text, message.quote.entities or ()).whole()
-        return Content(text, files)
+        return Content(_joined("\n", text, missed), files)
 
     async def _files(self, message: Message) -> list[File]:
         if message.photo:
@@ -173,6 +177,7 @@ def _merged(contents: list[Content]) -> Content:
         [file for each in contents for file in each.files],
         _joined("\n", *(each.set_apart for each in contents)),
         _joined("\n", *(each.heard for each in contents)),
+        _joined("\n", *(each.missed for each in contents)),
     )
 
 

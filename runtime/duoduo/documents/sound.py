@@ -72,6 +72,8 @@ def _cause(errors: bytes) -> str:
     last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
     if last_line.startswith(("extra_missing", "model_missing")):
         return "The transcriber is not installed. Run `duoduo channel ambient install` once."
+    if last_line.startswith("unreadable_audio"):
+        return "It is damaged, or holds no sound that I can read. Send it again, or type the words."
     return last_line.partition(": ")[2] or "The transcriber crashed."
 
 

@@ -67,9 +67,8 @@ def install(context: Context, entry: RegisteredChannel) -> dict[str, Any]:
         raise Failure("install_failed", f"The {entry.kind} channel still cannot run: {missing}.")
     if entry.channel.install:
         entry.channel.install(_host(context, entry))
-    text = (
-        f"The {entry.kind} channel is installed. Start it with `duoduo channel {entry.kind} start`."
-    )
+    next_step = entry.channel.after_install or f"Start it with `duoduo channel {entry.kind} start`."
+    text = f"The {entry.kind} channel is installed. {next_step}"
     return {"kind": entry.kind, "requirements": installed, "text": text}
 
 
