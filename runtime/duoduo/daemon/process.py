@@ -1,6 +1,7 @@
 """The daemon's process: its locks, its log and its signals."""
 
 import asyncio
+import gc
 import logging
 import logging.handlers
 import os
@@ -56,6 +57,8 @@ async def serve(home: Home, starter: Starter) -> None:
     store.door.listeners.append(follow_network)
     async with daemon.running():
         starter.ready()
+        # Each full collection would stop everything to go through an old home's whole memory.
+        daemon.warming_up.add_done_callback(lambda task: gc.freeze())
         await stop.wait()
 
 

@@ -93,7 +93,8 @@ class Daemon:
             stack.enter_context(self._watcher)
             for step in (self._collect, self._poll_jobs, self._wake, self._rescan, self._tick):
                 stack.push_async_callback(_end, asyncio.create_task(self._forever(step)))
-            stack.push_async_callback(_end, asyncio.create_task(self._warm_up()))
+            self.warming_up = asyncio.create_task(self._warm_up())
+            stack.push_async_callback(_end, self.warming_up)
             log.info(
                 "duoduo %s is serving %s as process %s", __version__, self._home.root, os.getpid()
             )

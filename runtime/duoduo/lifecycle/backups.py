@@ -3,13 +3,15 @@
 import asyncio
 import hashlib
 import io
+import itertools
 import os
 import shutil
 import stat
 import tarfile
 import tempfile
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +30,7 @@ from duoduo_base import atomic
 
 MANIFEST = "backup.json"
 ENV = "env"
+COARSEST_FILE_TIME = 2_000_000_000  # In nanoseconds. Two changes this close may leave one time.
 BROKEN = (tarfile.TarError, OSError, EOFError, zlib.error)  # What reading a bad archive raises.
 
 
@@ -39,7 +42,7 @@ class Manifest(State):
 
 class _Member(NamedTuple):
     name: str  # In the archive.
-    path: Path
+    path: str
     size: int | None = None  # How much of the file belongs to the backup's instant. None is all.
 
 
@@ -49,18 +52,24 @@ class Saved:
     outside: list[str] = field(default_factory=list)  # Links whose targets are not saved.
 
 
-async def back_up(home: Home, target: Path, *, secrets: bool) -> Saved:
-    """This needs no room in the home. Nothing else may write to it until the first await."""
+async def back_up(
+    home: Home, target: Path, *, secrets: bool, at_rest: Callable[[], Awaitable[None]] | None
+) -> Saved:
+    """This needs no room in the home. `at_rest` returns once no thread is writing to it."""
     _check_target(home, target)
-    left_out = _left_out(home, secrets)
+    left_out = {str(path) for path in _left_out(home, secrets)}
+    stack = ExitStack()
     try:
-        with ExitStack() as stack:
-            holder = _Holder(home, target.parent, stack)
-            members = [holder.hold(each) for each in _members(home, left_out, "kernel", "var")]
-            held = [each for each in members if each]
-            return await asyncio.to_thread(_write, home, target, held, left_out, secrets)
+        holder = _Holder(home, left_out, target.parent, stack)
+        await asyncio.to_thread(holder.hold_all)
+        if at_rest:
+            await at_rest()
+        held = holder.hold_all()  # The backup's instant. Little is left to do but to look.
+        return await asyncio.to_thread(_write, home, target, held, left_out, secrets)
     except BROKEN as error:
         raise Failure("backup_failed", f"No backup was made in {target}: {error}.") from None
+    finally:
+        await asyncio.to_thread(stack.close)
 
 
 def _check_target(home: Home, target: Path) -> None:
@@ -80,30 +89,41 @@ def read_to_end(tar: tarfile.TarFile) -> None:
 class _Holder:
     """Keeps files as they are now. They are only ever replaced or appended to."""
 
-    def __init__(self, home: Home, beside_target: Path, stack: ExitStack) -> None:
-        self._count = 0
-        self._copies = Path(stack.enter_context(_scratch(beside_target)))
+    def __init__(
+        self, home: Home, left_out: set[str], beside_target: Path, stack: ExitStack
+    ) -> None:
+        self._home = home
+        self._walker = _Walker(left_out)
+        self._numbers = itertools.count()
+        self._held: dict[tuple[str, int, int, int], _Member] = {}
+        self._copies = stack.enter_context(_scratch(beside_target))
         self._links = self._copies
         with suppress(OSError):
-            self._links = Path(stack.enter_context(_scratch(home.run)))
+            self._links = stack.enter_context(_scratch(home.run))
 
-    def hold(self, member: _Member) -> _Member | None:
-        self._count += 1
-        try:
-            status = member.path.lstat()
-            if not stat.S_ISREG(status.st_mode):
-                return member
-            return _Member(member.name, self._link_or_copy(member.path), status.st_size)
-        except FileNotFoundError:
-            return None
+    def hold_all(self) -> list[_Member]:
+        """A second call holds anew only what has changed since the first."""
+        held = []
+        for member, status in self._walker.members(self._home, "kernel", "var"):
+            with suppress(FileNotFoundError):
+                held.append(self._hold(member, status) if stat.S_ISREG(status.st_mode) else member)
+        return held
 
-    def _link_or_copy(self, path: Path) -> Path:
+    def _hold(self, member: _Member, status: os.stat_result) -> _Member:
+        version = (member.name, status.st_ino, status.st_size, status.st_mtime_ns)
+        if version not in self._held:
+            kept = self._link_or_copy(member.path)
+            self._held[version] = _Member(member.name, kept, status.st_size)
+        return self._held[version]
+
+    def _link_or_copy(self, path: str) -> str:
         """A hard link takes no time, but needs room on the file's own disk."""
+        number = next(self._numbers)
         try:
-            os.link(path, self._links / str(self._count))
+            os.link(path, f"{self._links}/{number}")
         except OSError:
-            return Path(shutil.copy2(path, self._copies / str(self._count)))
-        return self._links / str(self._count)
+            return shutil.copy2(path, f"{self._copies}/{number}")
+        return f"{self._links}/{number}"
 
 
 def _scratch(folder: Path) -> "tempfile.TemporaryDirectory[str]":
@@ -126,33 +146,48 @@ def _left_out(home: Home, secrets: bool) -> set[Path]:
     return left_out
 
 
-def _members(home: Home, left_out: set[Path], *tops: str) -> Iterator[_Member]:
-    """A top folder that is a link is saved as the folder that it leads to."""
-    for top in tops:
-        real = (home.root / top).resolve()
-        if real.is_dir():
-            yield from _walk(_Member(f"home/{top}", real), left_out)
+class _Walker:
+    """A folder is listed again only when it has changed. Paths are text, which is far quicker."""
 
+    def __init__(self, left_out: set[str]) -> None:
+        self._left_out = left_out
+        self._listings: dict[tuple[str, int], tuple[str, ...]] = {}
 
-def _walk(folder: _Member, left_out: set[Path]) -> Iterator[_Member]:
-    yield folder
-    try:
-        with os.scandir(folder.path) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-    except FileNotFoundError:
-        return
-    for entry in entries:
-        member = _Member(f"{folder.name}/{entry.name}", Path(entry))
-        if member.path in left_out:
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            yield from _walk(member, left_out)
-        else:
-            yield member
+    def members(self, home: Home, *tops: str) -> Iterator[tuple[_Member, os.stat_result]]:
+        """A top folder that is a link is saved as the folder that it leads to."""
+        for top in tops:
+            real = (home.root / top).resolve()
+            if real.is_dir():
+                yield from self._walk(_Member(f"home/{top}", str(real)))
+
+    def _walk(self, top: _Member) -> Iterator[tuple[_Member, os.stat_result]]:
+        waiting = [top]
+        while waiting:
+            member = waiting.pop()
+            try:
+                status = os.lstat(member.path)
+                names = self._names(member.path, status) if stat.S_ISDIR(status.st_mode) else ()
+            except FileNotFoundError:
+                continue
+            yield member, status
+            for name in reversed(names):
+                path = f"{member.path}/{name}"
+                if path not in self._left_out:
+                    waiting.append(_Member(f"{member.name}/{name}", path))
+
+    def _names(self, folder: str, status: os.stat_result) -> tuple[str, ...]:
+        version = (folder, status.st_ctime_ns)
+        if version in self._listings:
+            return self._listings[version]
+        is_trusted = abs(time.time_ns() - status.st_ctime_ns) > COARSEST_FILE_TIME
+        names = tuple(sorted(os.listdir(folder)))
+        if is_trusted:
+            self._listings[version] = names
+        return names
 
 
 def _write(
-    home: Home, target: Path, held: list[_Member], left_out: set[Path], secrets: bool
+    home: Home, target: Path, held: list[_Member], left_out: set[str], secrets: bool
 ) -> Saved:
     saved = Saved()
     with _scratch(target.parent) as scratch:
@@ -163,7 +198,8 @@ def _write(
             _add_bytes(tar, MANIFEST, encode_state(manifest).encode(), saved)
             if secrets and home.env_file.is_file():
                 _add_bytes(tar, ENV, home.env_file.read_bytes(), saved)
-            for member in [*held, *_members(home, left_out, "workspace")]:
+            workspace = [member for member, _ in _Walker(left_out).members(home, "workspace")]
+            for member in [*held, *workspace]:
                 with suppress(FileNotFoundError):  # A running command may have deleted it.
                     _add(tar, member, saved)
         saved.outside = [each.name.removeprefix("home/") for each in held if _leaves(each, home)]
@@ -173,7 +209,7 @@ def _write(
 
 
 def _leaves(member: _Member, home: Home) -> bool:
-    if not member.path.is_symlink():
+    if not os.path.islink(member.path):
         return False
     real = Path(os.path.realpath(member.path))
     return not any(real.is_relative_to(top) for top in (home.kernel, home.var, home.workspace))
@@ -208,7 +244,7 @@ def _add_content(
 
 
 def _add(tar: tarfile.TarFile, member: _Member, saved: Saved) -> None:
-    status = member.path.lstat()
+    status = os.lstat(member.path)
     entry = tarfile.TarInfo(member.name)
     entry.mode = stat.S_IMODE(status.st_mode)
     entry.mtime = status.st_mtime

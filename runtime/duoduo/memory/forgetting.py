@@ -37,6 +37,9 @@ class Target:
                 rows.append(f"Forgot with it, from {line.page}: {line.text}")
         return "\n".join(rows)
 
+    def as_recorded(self) -> str:
+        return "\n".join(dict.fromkeys(map(pages.one_line, self.wordings)))
+
     def action(self) -> ForgetFact:
         lines = tuple(line.id for line in self.lines)
         return ForgetFact(lines, "\n".join(self.wordings), self.rest)
@@ -86,8 +89,7 @@ def forget(writer: Writer, target: Target, asked_in: str = "") -> None:
             memory_pages.change(LineOp.FORGET, structs.replace(line, text=target.rest), "owner")
         else:
             memory_pages.change(LineOp.FORGET, line, "owner", live=False)
-    wordings = "\n".join(dict.fromkeys(map(pages.one_line, target.wordings)))
-    memory_pages.forget(MemoryForgotten("f" + os.urandom(4).hex(), wordings, asked_in))
+    memory_pages.forget(MemoryForgotten("f" + os.urandom(4).hex(), target.as_recorded(), asked_in))
     places = [f"{line.id} in {line.page}" for line in target.lines]
     writer.changes.append(f"forget {', '.join(places) or 'something that was said'}")
 

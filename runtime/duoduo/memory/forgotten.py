@@ -7,7 +7,7 @@ that clause, so reverting a forget needs nothing but to stop leaving it out.
 import functools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -174,7 +174,7 @@ class Forgotten:
 
     def from_text(self, text: str, seq: int) -> str:
         """What is left of a text that dates from this place on the spine."""
-        return self._without(text, self._facts_since(seq))
+        return self.without(text, self._facts_since(seq))
 
     def takes(self, gradient: Gradient) -> bool:
         """Whether what a gradient says is forgotten."""
@@ -203,7 +203,7 @@ class Forgotten:
         if isinstance(value, list | tuple):
             return type(value)(self._from_json(item, facts, is_prose) for item in value)
         if is_prose and isinstance(value, str):
-            return self._without(value, facts)
+            return self.without(value, facts)
         return value
 
     def _from_field(self, name: str, value: Any, facts: list[Fact], is_prose: bool) -> Any:
@@ -212,11 +212,11 @@ class Forgotten:
         try:
             arguments = json.loads(value)
         except (ValueError, RecursionError):
-            return self._without(value, facts)
+            return self.without(value, facts)
         left = self._from_json(arguments, facts, is_prose=True)
         return value if left == arguments else json.dumps(left, ensure_ascii=False)
 
-    def _without(self, text: str, facts: list[Fact]) -> str:
+    def without(self, text: str, facts: list[Fact]) -> str:
         said = keywords(text) if facts else frozenset()
         for fact in facts:
             if said & fact.keywords:
@@ -243,6 +243,18 @@ class Forgotten:
         said = keywords(text)
         likeness = _likeness(said, fact.keywords)
         return all(_likeness(said, keywords(line)) <= likeness for line in self._live_lines)
+
+
+def without_any_of(wordings: str, gradients: Iterable[Gradient]) -> dict[str, Gradient]:
+    """By id, the gradients that forgetting these wordings is sure to leave as they are."""
+    facts = [Fact(wording) for wording in wordings.split("\n")]
+    at_most = Forgotten([], live_lines=[])  # A live line only ever spares a clause.
+
+    def is_clear(gradient: Gradient) -> bool:
+        texts = {gradient.text, *gradient.quotes}
+        return all(at_most.without(text, facts) == text for text in texts)
+
+    return {gradient.id: gradient for gradient in filter(is_clear, gradients)}
 
 
 def _keyword(term: str) -> str:

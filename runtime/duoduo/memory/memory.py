@@ -143,6 +143,7 @@ class Memory:
             target = forgetting.among_messages(await self._owners_words(query, audiences), query)
         if target is None:
             raise lookup.no_match([line for n in names for line in memory_pages.lines(n)], query)
+        await memory_pages.prepare_to_forget(target.as_recorded())
         return target
 
     def forget(self, target: Target, asked_in: str = "") -> str:

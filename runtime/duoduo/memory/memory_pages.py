@@ -27,7 +27,7 @@ from duoduo.events import (
     is_a,
 )
 from duoduo.memory import dates, edited_files, ledger, pages
-from duoduo.memory.forgotten import Fact, Forgetting, Forgotten
+from duoduo.memory.forgotten import Fact, Forgetting, Forgotten, without_any_of
 from duoduo.memory.gradient_folder import GradientFolder
 from duoduo.memory.gradients import Gradient
 from duoduo.memory.ledger import Ledger
@@ -54,6 +54,7 @@ class MemoryPages:
         self._gradients: dict[str, GradientFolder] = {}
         self._forgotten: Forgotten | None = None
         self._forgettings: dict[int, Forgetting] = {}  # By their place on the spine.
+        self._clear_of: dict[str, dict[str, Gradient]] = {}  # What `prepare_to_forget` last found.
         self._secrets: set[str] = set()  # Those with which the pages were last taken in.
         self._applied = StateFile(store.home.var / "memory" / "applied.json", Cursor)
         self._unapplied: list[Event] = []
@@ -184,6 +185,12 @@ class MemoryPages:
         finally:
             self._is_collecting = False
             self.apply_changes()
+
+    async def prepare_to_forget(self, wordings: str) -> None:
+        """Read the gradients in a thread. Otherwise `forget` does, and holds up the loop."""
+        folders = map(self.gradients, self.audiences())
+        every = [gradient for folder in folders for gradient in folder.all().values()]
+        self._clear_of = {wordings: await asyncio.to_thread(without_any_of, wordings, every)}
 
     def forget(self, record: MemoryForgotten) -> None:
         self._unapplied += self._record([record])
@@ -357,9 +364,10 @@ class MemoryPages:
         atomic.write(self.marker(record.id), _MARKER_TEXT)
         forgotten = self.forgotten()
         in_use = {name for line in self.ledger.live.values() for name in line.gradients}
+        clear = self._clear_of.pop(record.text, {})
         for audience in self.audiences():
             kept = self.gradients(audience)
-            for gradient in list(kept.all().values()):
+            for gradient in [each for each in kept.all().values() if clear.get(each.id) != each]:
                 left = forgotten.from_gradient(gradient)
                 if left == gradient:
                     continue

@@ -32,8 +32,10 @@ async def backup(
     """Write the kernel, the state and the workspace to a .tar.gz file, and check it."""
     from duoduo.lifecycle import backups
 
-    async with context.opened.store.git.objects_held() if context.opened else nullcontext():
-        saved = await backups.back_up(context.home, file, secrets=secrets)
+    git = context.opened.store.git if context.opened else None
+    async with git.objects_held() if git else nullcontext():
+        at_rest = git.settled if git else None
+        saved = await backups.back_up(context.home, file, secrets=secrets, at_rest=at_rest)
     count = sum(name.startswith("home/") for name in saved.digests)
     text = f"Saved {count:,} files in {file}, {'with' if secrets else 'without'} secrets."
     if saved.outside:

@@ -142,11 +142,12 @@ def _down(context: Context) -> dict[str, Any]:
 
 
 @operation("daemon status", show=_show_status, when_down=_down)
-def status(context: Context) -> dict[str, Any]:
+async def status(context: Context) -> dict[str, Any]:
     """Show the heartbeat, the round, each session's readers, and anything that is wrong."""
     from duoduo.operations.session import list_sessions
 
     core = context.core
+    await core.store.sessions.recheck()
     loop = core.subconscious.status()
     return _down(context) | {
         "running": True,
@@ -170,10 +171,11 @@ def _show_config(config: dict[str, Any]) -> str:
 
 
 @operation("daemon config", show=_show_config)
-def config(context: Context) -> dict[str, Any]:
+async def config(context: Context) -> dict[str, Any]:
     """Show where things live, and each partition's effective schedule and runtime."""
     home = context.home
     core = context.core
+    await core.store.sessions.recheck()
     return {
         "kernel_dir": str(home.kernel),
         "runtime_dir": str(home.root),

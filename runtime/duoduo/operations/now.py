@@ -42,6 +42,8 @@ async def now(
     This calls no model and no service.
     """
     core = context.core
+    if not brief:
+        await core.store.sessions.recheck()
     health = [_sandbox(core), await _model(core), *_spending(core)]
     health += [*_connections(context), *_channels(context)]
     return {

@@ -111,7 +111,7 @@ class SessionRegistry:
     def all(self) -> list[Session]:
         """Every session whose state can be read. `problems` names the others."""
         if self._listed is None or stamp_of(self._folder) != self._folder_stamp:
-            return self._list(recheck=False)
+            return self._list()
         return self._listed
 
     def shared(self) -> list[str]:
@@ -126,9 +126,16 @@ class SessionRegistry:
         if self._files is None:
             self._files = files
 
+    async def recheck(self) -> None:
+        """Look at every state file again, in a thread."""
+        files = await asyncio.to_thread(self._read_files, self._files or {}, recheck=True)
+        if files != self._files:
+            self._files = files
+            self._listed = None
+            self._shared = None
+
     def problems(self) -> list[str]:
-        self._list(recheck=True)
-        self._shared = None
+        """As of the last `recheck`."""
         return sorted(each.problem for each in (self._files or {}).values() if each.problem)
 
     def in_folder(self, name: str) -> Session | None:
@@ -180,10 +187,10 @@ class SessionRegistry:
                 raise Failure("damaged_state", cause) from None
         return session
 
-    def _list(self, recheck: bool) -> list[Session]:
+    def _list(self) -> list[Session]:
         stamp = stamp_of(self._folder)
         self._folder_stamp = stamp if is_settled(stamp) else None
-        self._files = self._read_files(self._files or {}, recheck)
+        self._files = self._read_files(self._files or {}, recheck=False)
         stored = [each.session for each in self._files.values() if each.session]
         # What has been opened is current, even if its file was saved since it was listed.
         sessions = [self._known.get(each.key, each) for each in stored]
