@@ -107,7 +107,7 @@ def test_naming_a_badge_writes_one_line_in_the_notes(room):
     assert notes(room).read_bytes() == b"V2 and V4 are both Bo. We rent.\r\nV1 is Ada O'Neil.\r\n"
 
 
-@pytest.mark.parametrize("hosted", [HOSTED, "builtin.hosted=true"])
+@pytest.mark.parametrize("hosted", [HOSTED, "builtin.hosted=true", "builtin.model=proxy/gemini-3"])
 def test_overheard_talk_reaches_a_hosted_model_only_once_that_is_allowed(cli, model, room, hosted):
     def overhear(text):
         say(page, "V1", text)

@@ -100,7 +100,7 @@ def mcp_server(name: str) -> Key[McpServer]:
 
 RUNTIME: Key[Runtime] = Key("runtime", Runtime, "builtin")
 CAPABLE: Key[bool | None] = Key("builtin.capable", bool, None)
-HOSTED = Key("builtin.hosted", bool, False)
+HOSTED: Key[bool | None] = Key("builtin.hosted", bool, None)
 WINDOW: Key[int | None] = Key("builtin.window", Count, None, harmless=True)
 LOCAL_MODEL: Key[str | None] = Key("builtin.local_model", ModelId, None)
 FALLBACK: Key[list[str]] = Key("builtin.fallback", list[ModelId], [])

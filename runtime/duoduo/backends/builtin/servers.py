@@ -16,6 +16,11 @@ from duoduo.store.settings import Settings
 from duoduo.store.store import Store
 from duoduo_base import addresses
 
+# Nobody has the weights of these, so a server near by that offers one is a proxy.
+_CLOSED_MODEL = re.compile(
+    r"(^|[/.])(claude|gemini|grok|(chat)?gpt-(?!oss)|o\d(-|$))", re.IGNORECASE
+)
+
 
 @dataclass(frozen=True)
 class Server:
@@ -92,11 +97,18 @@ def _served(
 ) -> Server:
     profile = settings[keys.profile(name)]
     endpoint = _endpoint(environment, name, profile)
-    # Ollama passes a model with this tag on to its maker's servers.
-    is_passed_on = settings[keys.HOSTED] or name.endswith((":cloud", "-cloud"))
-    local = addresses.is_near(endpoint.url) and not is_passed_on
+    local = addresses.is_near(endpoint.url) and not _is_passed_on(name, settings[keys.HOSTED])
     model = Model(name, capable, profile.max_effort or "high", local)
     return Server(model, endpoint, window, profile.api or _api(environment, profile))
+
+
+def _is_passed_on(name: str, stated: bool | None) -> bool:
+    """Whether a server on the owner's own network would send the request to someone else's."""
+    if name.endswith((":cloud", "-cloud")):  # Ollama's tag for a model on its maker's servers.
+        return True
+    if stated is None:
+        return _CLOSED_MODEL.search(name) is not None
+    return stated
 
 
 def _endpoint(environment: Environment, name: str, profile: Profile) -> Endpoint:
