@@ -22,7 +22,7 @@ from duoduo.daemon.reactor import Daemon
 from duoduo.environment import Environment
 from duoduo.home import Home
 from duoduo.operations.registry import Caller
-from duoduo.store import descriptors
+from duoduo.store import descriptors, locks
 from duoduo.testing.clock import FakeClock
 
 PROGRAM = str(Path(sys.executable).with_name("duoduo"))
@@ -316,4 +316,4 @@ class Cli:
 
     def close(self):
         if (self.home.run / "daemon.lock").exists():
-            self("daemon", "stop")
+            locks.end_holder(self.home.run / "daemon.lock")  # As `daemon stop` does.

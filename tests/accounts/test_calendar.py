@@ -113,12 +113,13 @@ async def test_a_watcher_runs_once_ahead_of_an_event_and_status_names_trouble(du
     assert await duo.problems() == []
 
 
-async def test_an_ics_file_as_people_save_it_is_read_only(duo, project):
+@pytest.mark.parametrize("line_end", ["\r\n", "  \r"])
+async def test_an_ics_file_as_people_save_it_is_read_only(duo, project, line_end):
     others = (
         "BEGIN:VEVENT\nUID:b\nDTSTART;VALUE=DATE:20270104\nSUMMARY:Fête\nEND:VEVENT\n"
         "BEGIN:VEVENT\nUID:c\nDTSTART:20200101T000000Z\nRRULE:FREQ=SECONDLY\nEND:VEVENT\n"
     )
-    text = STANDUP.replace("END:VCALENDAR", f"{others}\nEND:VCALENDAR").replace("\n", "\r\n")
+    text = STANDUP.replace("END:VCALENDAR", f"{others}\nEND:VCALENDAR").replace("\n", line_end)
     (project / "my.ics").write_bytes(text.encode("utf-8-sig"))
     await duo.op("connect calendar", url="my.ics", folder=str(project), tz="UTC")
     listing = await use(duo, "Calendar", "list")

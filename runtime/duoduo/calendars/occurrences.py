@@ -1,6 +1,7 @@
 """Turning stored events and series into what happens in a period, in the owner's zone."""
 
 import hashlib
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
@@ -87,7 +88,7 @@ class Listing:
 def parsed(resource: Resource) -> Component:
     try:
         text = plain_text.parse(Source("The calendar", _unfolded(resource.content))).text
-        calendar = icalendar.Calendar.from_ical(text.strip().encode() + b"\r\n")
+        calendar = icalendar.Calendar.from_ical(_tidied(text).encode())
         if calendar.name == "VCALENDAR":
             return calendar
     except (ValueError, Failure):
@@ -120,6 +121,12 @@ def in_zone(moment: date, zone: ZoneInfo) -> datetime:
     if not isinstance(moment, datetime):
         return datetime.combine(moment, time(), zone)
     return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+
+
+def _tidied(text: str) -> str:
+    """With any line ends, and without the spaces that an editor leaves before them."""
+    joined = re.sub(r"\n[ \t]", "", text.replace("\r\n", "\n").replace("\r", "\n").strip())
+    return "".join(f"{line.rstrip()}\r\n" for line in joined.split("\n"))
 
 
 def _unfolded(content: bytes) -> bytes:
