@@ -1,6 +1,7 @@
 """A five-year home against an empty one, and what slow work costs another conversation."""
 
 import json
+import os
 import random
 import shutil
 import sys
@@ -27,6 +28,7 @@ from duoduo.testing.script import call
 KEPT = Path(sys.prefix) / "five-year-home"  # It takes a while to build. Delete it to build anew.
 NEEDS = ("prefeval",)
 ROUNDS = 40
+YOUNG_LINES = 120
 SECRET = "hunter2-7Kq9"
 chance = random.Random(3)
 
@@ -57,7 +59,6 @@ def started(model: ScriptedModel, copy_of: Path | None = None) -> Iterator[Cli]:
         if copy_of:
             shutil.copytree(copy_of, cli.home.root, symlinks=True)
         cli("daemon", "start")
-        configure(cli, "recall.embeddings=false")
         operate(cli, "tick", drain=True)
         yield cli
 
@@ -77,11 +78,13 @@ def wait_until_idle(cli: Cli) -> None:
     until(lambda: process.cpu_percent(interval=1) < 3, seconds=120)
 
 
-def compare(label: str, action: Callable[[Cli], object], empty: Cli, old: Cli) -> str:
+def compare(
+    label: str, action: Callable[[Cli], object], new: Cli, old: Cli, name: str = "an empty home"
+) -> str:
     """The two take turns, so that a busy moment of the machine falls on both."""
-    rounds = [[seconds(lambda cli=cli: action(cli)) for cli in (empty, old)] for _ in range(ROUNDS)]
+    rounds = [[seconds(lambda cli=cli: action(cli)) for cli in (new, old)] for _ in range(ROUNDS)]
     young, aged = (median(side) for side in zip(*rounds[3:], strict=True))
-    return f"{label}: {aged / young:.2f} times an empty home ({aged * 1000:.1f} ms)"
+    return f"{label}: {aged / young:.2f} times {name} ({aged * 1000:.1f} ms)"
 
 
 def remember(cli: Cli) -> None:
@@ -107,14 +110,26 @@ def ageing(empty: Cli, old: Cli) -> Iterator[str]:
     yield beside("remembering", old, lambda: [remember(old) for _ in range(20)])
     operate(old, "tick", drain=True)
     yield beside("idle ticks", old, lambda: [operate(old, "tick") for _ in range(100)])
-    for cli in (empty, old):
-        configure(cli, "recall.embeddings=true")
-    old.turn("stdio:warm", "hi")
-    while "words only" not in str(operate(old, "daemon status")["problems"]):
-        if seconds(lambda: old.turn("stdio:warm", "hi")) < 1:
-            label = "warm turn, comparing the message with the shelf by meaning"
-            yield compare(label, lambda cli: cli.turn("stdio:meaning", "hi"), empty, old)
-            break
+
+
+def questions(empty: Cli, young: Cli, old: Cli, data: Path) -> Iterator[str]:
+    """Unlike a greeting, a question is compared by meaning with the shelf, once a home has one."""
+    items = old_home.prefeval(data)
+    chance.shuffle(items)
+    for item in items[:YOUNG_LINES]:
+        young.turn("stdio:notes", f"/remember {item['preference']}")
+    waiting = [item["question"] for item in items]
+
+    def ask(cli: Cli, session: str) -> None:
+        cli.turn(session, waiting.pop())
+
+    for cli in (young, old):
+        # The first question waits for the model, and for each line's vector.
+        until(lambda cli=cli: seconds(lambda: ask(cli, "stdio:first")) < 1, seconds=600)
+        assert not operate(cli, "daemon status")["problems"]
+    yield compare("a new question", lambda cli: ask(cli, "stdio:a"), empty, old)
+    against = f"a home of {YOUNG_LINES} lines"
+    yield compare("a new question", lambda cli: ask(cli, "stdio:b"), young, old, against)
 
 
 def beside(label: str, cli: Cli, work: Callable[[], object]) -> str:
@@ -123,12 +138,12 @@ def beside(label: str, cli: Cli, work: Callable[[], object]) -> str:
     times: list[float] = []
 
     def talk() -> None:
-        if len(times) % 20 == 0:
-            cli.turn(session, "/clear")
-        times.append(seconds(lambda: cli.turn(session, "hi")))
+        text = "/clear" if len(times) % 20 == 19 else "hi"
+        times.append(seconds(lambda: cli.turn(session, text)))
         time.sleep(0.03)
 
-    for _ in range(23):
+    os.sync()  # What the benchmark itself has written is not the work's doing.
+    for _ in range(40):
         talk()
     usual = median(times[3:])
     times.clear()
@@ -228,6 +243,8 @@ def run(data: Path) -> Iterator[str]:
     with ScriptedModel(script) as model:
         with started(model) as empty, started(model, copy_of=kept) as old:
             yield from ageing(empty, old)
+            with started(model) as fresh, started(model) as young:
+                yield from questions(fresh, young, old, data)
         for work, sizes in BULK.items():
             for size in sizes:
                 model.requests.clear()
