@@ -209,9 +209,10 @@ class Remembering:
         """Each audience has its own copy of the line that is replaced."""
         named = self._memory_pages.ledger.live.get(proposal.placement.replaces)
         copy = ""
-        for line in self._memory_pages.lines(audience):
-            if named and line.page == named.page and words.same(line.text, named.text):
-                copy = line.id
+        if named:
+            for line in self._memory_pages.lines(audience, named.page):
+                if words.same(line.text, named.text):
+                    copy = line.id
         placement = structs.replace(proposal.placement, replaces=copy)
         return structs.replace(proposal, audience=audience, placement=placement)
 

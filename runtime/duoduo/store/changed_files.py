@@ -43,6 +43,7 @@ class ChangedFiles:
         self._stamps: dict[str, Stamp | None] = {}  # None stands for "look again".
         self._folders: dict[str, bool] = {}  # Whether each is looked into.
         self._noted: set[str] = set()
+        self._pages: set[Version] = set()  # Those that the last look read.
 
     def note(self, names: Iterable[str]) -> None:
         self._noted.update(names)
@@ -51,15 +52,19 @@ class ChangedFiles:
         """Git no longer holds what it was last given, so every file counts as changed."""
         self._stamps = dict.fromkeys(self._stamps)
         self._folders = {}
+        self._pages = set()
 
     def take(self) -> list[Version]:
         """What is new since the last call."""
         found = dict(self._walk(""))
         names = self._noted | (self._stamps.keys() - found.keys())
         names.update(name for name, stamp in found.items() if stamp != self._stamps.get(name))
-        self._noted = set()
         self._stamps = {name: stamp if is_settled(stamp) else None for name, stamp in found.items()}
-        return [self.version(name) for name in sorted(names)]
+        versions = [self.version(name) for name in sorted(names)]
+        new = [each for each in versions if each.name in self._noted or each not in self._pages]
+        self._noted = set()
+        self._pages = {each for each in versions if each.content is not None}
+        return new
 
     def version(self, name: str) -> Version:
         path = self._kernel / name
