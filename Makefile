@@ -11,7 +11,7 @@ INPUTS := pyproject.toml constraints.txt $(shell find kernel skills -type f)
 unexport M
 export DUODUO_MESSAGE := $(value M)
 
-.PHONY: run daily install lint test test-all bench
+.PHONY: run daily remove install lint test test-all bench
 
 run: .venv/core
 	@$(BIN)/duoduo chat $(if $(value M),-m "$$DUODUO_MESSAGE")
@@ -26,6 +26,11 @@ daily:
 	@test -e "$(PREFIX)/bin/inv" || ln -sf "$(DAILY)/bin/inv" "$(PREFIX)/bin/inv"
 	@case ":$$PATH:" in *":$(PREFIX)/bin:"*) echo 'Installed. Run `duoduo`.';; \
 		*) echo 'Installed. Add $(PREFIX)/bin to your PATH, and run `duoduo`.';; esac
+
+remove:
+	@for name in duoduo inv; do \
+		test "$$(readlink "$(PREFIX)/bin/$$name")" != "$(DAILY)/bin/$$name" || rm "$(PREFIX)/bin/$$name"; done
+	rm -rf "$(DAILY)"
 
 install: .venv/full
 

@@ -42,21 +42,20 @@ def type_in(cli, arguments, answers):
     return screen
 
 
-def test_options_connect_a_service_and_the_last_key_is_set_aside(fresh, model):
+def test_options_connect_a_service_and_its_key_waits_for_a_return(fresh, model):
     with services.Anthropic(echo) as claude:
-        options = ["model", "connect", "anthropic", "--url", claude.url, "--key", "-"]
-        assert claude.name in fresh(*options, input=claude.key, status=2).stderr
-        fresh(*options, "--model", claude.name, input=f"\u200b{claude.key}\n")
+        claude.key = "the-first-dummy-key"
+        options = ["model", "connect", "anthropic", "--url", claude.url]
+        assert claude.name in fresh(*options, "--key", "-", input=claude.key, status=2).stderr
+        fresh(*options, "--key", "-", "--model", claude.name, input=f"\u200b{claude.key}\n")
         assert fresh("chat", "-m", "hi").stdout == "ok\n"
         assert [request.path for request in claude.requests] == ["messages", "messages"]
-    model.script = echo
-    with fresh.home.env_file.open("a") as file:
-        file.write("UNUSED_ALADUO_API_KEY=a-still-older-key\n")
-    fresh("model", "connect", "--url", model.url, "--key", "-", input=model.key)
-    kept = re.findall(
-        r"^(?:UNUSED_)+ALADUO_API_KEY='?([\w-]+)", fresh.home.env_file.read_text(), re.M
-    )
-    assert kept == ["a-still-older-key", claude.key]
+        model.script = echo
+        fresh("model", "connect", "--url", model.url, "--key", "-", input=model.key)
+        fresh(*options, "--model", claude.name)
+    stored = fresh.home.env_file.read_text()
+    assert re.search(f"^ALADUO_API_KEY=.?{claude.key}", stored, re.M)
+    assert re.search(rf"^UNUSED_ALADUO_API_KEY_127_0_0_1_\w+=.?{model.key}", stored, re.M)
 
 
 @pytest.mark.parametrize(

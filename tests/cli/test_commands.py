@@ -226,3 +226,13 @@ def test_one_key_approves_a_reason_denies_and_output_unfolds(cli, model, termina
     assert terminal(*steps) == 0
     assert (cli.folder / "first").exists()
     assert model.requests[-1].results[-1].endswith("said: put it in docs instead")
+
+
+def test_an_approval_outlasts_a_question_about_it_and_a_closed_chat(cli, model, terminal):
+    writes = [call("Write", path=name, content=name) for name in ("first", "second")]
+    model.will(*writes, "finished")
+    asking = [("›", "go\r"), ("+first", "what for?\r"), ("have answered", "yes\r")]
+    assert terminal(*asking, ("+second", "\x04")) == 0
+    assert terminal(("+second", "yes\r"), ("finished", "\x04")) == 0
+    assert (cli.folder / "first").exists()
+    assert (cli.folder / "second").exists()

@@ -96,3 +96,12 @@ def test_the_command_shows_what_it_would_change_and_clears_claudes_logs(cli, tmp
     cli("spine", "redact", "--text", "-", "--yes", input="hunter2-Xy7\n")
     assert "hunter2" not in log.read_text()
     assert "no copy" in cli("spine", "redact", "--text", "-", input="hunter2-Xy7").stdout
+
+
+async def test_a_project_file_that_the_agent_wrote_is_named_and_left(duo, model, project):
+    duo.configure({"before_acting": "act"})
+    model.will(call("Write", path="note.txt", content="It is hunter2-Xy7"))
+    await duo.say("Note down hunter2-Xy7", workspace=str(project))
+    erased = await duo.op("spine redact", text="hunter2-Xy7", yes=True)
+    assert erased["left"] == [str(project / "note.txt")]
+    assert (project / "note.txt").read_text() == "It is hunter2-Xy7"

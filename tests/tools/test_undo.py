@@ -50,6 +50,19 @@ async def test_one_large_file_leaves_undo_on_for_the_small_ones(duo, large):
     assert notes.read_text() == "mine"
 
 
+async def test_files_that_were_declined_can_be_asked_for_again(duo):
+    notes = duo.home.workspace / "notes.md"
+    notes.write_text("mine")
+    await shell(duo, "rm notes.md")
+    await duo.say("/undo")
+    await duo.say("/deny")
+    assert "/undo files" in (await duo.say("/undo")).text
+    await duo.say("/undo files")
+    await duo.say("/allow")
+    assert notes.read_text() == "mine"
+    assert "No file" in (await duo.say("/undo files")).text
+
+
 async def test_what_cannot_be_undone_is_guarded_until_the_owner_allows_it(duo, large):
     assert "Too large to undo" in await shell(duo, "rm -f *")
     assert large.exists()

@@ -217,9 +217,9 @@ def _too_small(limits: ModelLimits, needed: int) -> Failure:
     name = limits.model or "the model"
     return Failure(
         "window_too_small",
-        f"This request needs about {needed:,} tokens and the window of {name} is "
-        f"{limits.window:,}. Send less, attach it as a file, or set the real window in the "
-        "model's profile.",
+        f"This request takes about {needed:,} tokens, which leaves no room for a reply in "
+        f"{name}'s window of {limits.window:,}. Send less, attach it as a file, or set the real "
+        "window in the model's profile.",
     )
 
 

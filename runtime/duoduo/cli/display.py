@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from markdown_it import MarkdownIt
-from msgspec import Struct
+from msgspec import Struct, convert
 from rich.console import RenderableType
 from rich.markdown import Markdown
 from rich.panel import Panel
 from rich.text import Text
 
 from duoduo.event_types import EventType
-from duoduo.events import ApprovalRequested, Event
+from duoduo.events import ApprovalRequested, Attachment, Event, WaitingCall, seq_of
 from duoduo.operations.dispatch import printable
 from duoduo.wording import gist, local_minute, plural
 
@@ -65,6 +65,31 @@ def brief(output: str) -> Text:
     if len(lines) > BRIEF_LINES:
         rows.append(f"… {plural(len(lines) - BRIEF_LINES, 'more line')} (Ctrl-O)")
     return _unwrapped("\n".join(f"    {row}" for row in rows))
+
+
+class _Waiting(Struct):
+    """A row of `approvals list`."""
+
+    id: str
+    session_key: str
+    tool: str
+    summary: str
+    expires: str
+    always: str | None
+    holds_turn: bool = False
+    attachments: tuple[Attachment, ...] = ()
+
+    def event(self) -> Event[ApprovalRequested]:
+        call = WaitingCall("", self.tool, "") if self.holds_turn else None
+        body = ApprovalRequested(
+            self.summary, self.expires, self.always or "", call, attachments=self.attachments
+        )
+        return Event(self.session_key, body, seq=seq_of(self.id), id=self.id)
+
+
+def waiting(listed: object, session: str) -> list[Event[ApprovalRequested]]:
+    """A conversation's open requests, with as much as it takes to show and answer them."""
+    return [row.event() for row in convert(listed, list[_Waiting]) if row.session_key == session]
 
 
 def approval(request: Event[ApprovalRequested]) -> Panel:

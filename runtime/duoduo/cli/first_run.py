@@ -174,7 +174,7 @@ def _prompt(question: str, default: str | None = None) -> str:
 
 
 def _prompt_key() -> str:
-    question = "Key (it is not shown; empty for none, or to keep the saved one)"
+    question = "Key (it is not shown; empty for none, or for this address's last one)"
     return str(click.prompt(question, default="", hide_input=True, show_default=False, err=True))
 
 

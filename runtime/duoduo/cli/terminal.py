@@ -61,6 +61,7 @@ class Terminal:
         self._unanswered: set[str] = set()
         self._outputs: list[str] = []  # Of tools, the latest last.
         self._asked: Event[ApprovalRequested] | None = None  # What a "yes" would allow.
+        self._asked_at_opening = 0  # The requests up to this one have been shown.
         self._listed: list[Listed] = []  # As /sessions last numbered them.
         self._away = False
         self._retrying = ""  # Why the model keeps us waiting, while it does.
@@ -114,6 +115,9 @@ class Terminal:
         self._print(display.note("\n".join(filter(None, heading))))
         for part in display.recent(history):
             self._print(part)
+        for request in display.waiting(conversation.operate("approvals list"), conversation.key):
+            self._ask(request)
+        self._asked_at_opening = self._asked.seq if self._asked else 0
         threading.Thread(target=self._listen, args=[conversation], daemon=True).start()
 
     def _take(self, text: str) -> None:
@@ -141,7 +145,10 @@ class Terminal:
         if text.split()[0].lower() in [f"/{name}" for name in COMMANDS]:
             self._post(text, [])
             return
-        self._asked = None
+        if self._asked and self._asked.body.call:
+            self._print(display.note("The model reads this once you have answered the approval."))
+        else:
+            self._asked = None  # From here on, a "yes" answers the model.
         files = self._files
         self._files = []
         self._post(text, files)
@@ -241,11 +248,8 @@ class Terminal:
     def _show(self, event: Event) -> None:
         if isinstance(event.body, Delta | Step | Reply | Failed):
             self._retrying = ""
-        if is_a(event, ApprovalRequested):
-            self._print(display.approval(event))
-            for path in self._conversation.attachments(event.to_json()):
-                self._print(display.note(f"Picture: {path}"))
-            self._asked = event
+        if is_a(event, ApprovalRequested) and event.seq > self._asked_at_opening:
+            self._ask(event)
         match event.body:
             case Retrying(text=cause):
                 self._draft = ""
@@ -266,6 +270,12 @@ class Terminal:
                 self._print(display.note(event.text, "yellow"))
             case Reply() | Failed() as answer:
                 self._show_answer(event, answer)
+
+    def _ask(self, request: Event[ApprovalRequested]) -> None:
+        self._print(display.approval(request))
+        for path in self._conversation.attachments(request.to_json()):
+            self._print(display.note(f"Picture: {path}"))
+        self._asked = request
 
     def _show_step(self, text: str) -> None:
         self._draft = ""

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from duoduo.events import Event, Redacted
+from duoduo.events import Event, Redacted, WorkspaceChanged
 from duoduo.memory import rulings
 from duoduo.memory.memory import Memory
 from duoduo.pacing import give_way
@@ -20,7 +20,7 @@ from duoduo.sessions.conversations import Conversations
 from duoduo.store.git_rewrite import GitRewrite
 from duoduo.store.redaction import Redaction, files_of
 from duoduo.store.unwanted_words import MIN_CHARS, UnwantedWords
-from duoduo.tools.copies import Copies
+from duoduo.tools.checkpoints import Checkpoints, path_of
 from duoduo.wording import plural
 from duoduo_base import atomic
 
@@ -57,19 +57,25 @@ class Erasure:
     """`tending` is the lock that a partition holds while it runs."""
 
     def __init__(
-        self, memory: Memory, conversations: Conversations, copies: Copies, tending: asyncio.Lock
+        self,
+        memory: Memory,
+        conversations: Conversations,
+        checkpoints: Checkpoints,
+        tending: asyncio.Lock,
     ) -> None:
         self._tending = tending
         self._memory = memory
         self._store = memory.store
         self._home = memory.store.home
         self._conversations = conversations
-        self._copies = copies
+        self._copies = checkpoints.copies
+        self._lists = checkpoints.lists
 
     async def preview(self, text: str) -> Found:
         redaction = self._of_text(text)
         found = await self._find(redaction)
         found.events = await asyncio.to_thread(redaction.affected)
+        found.left += await asyncio.to_thread(self._in_projects, found.events, _InFiles(redaction))
         return found
 
     async def erase_text(self, text: str) -> Found:
@@ -127,6 +133,7 @@ class Erasure:
         self._conversations.histories.clear()
         self._conversations.runner.approvals.read_afresh()
         await self._memory.memory_pages.load(afresh=True)
+        found.left += await asyncio.to_thread(self._in_projects, found.events, words)
         return found
 
     async def _find(self, redaction: Redaction) -> Found:
@@ -153,6 +160,16 @@ class Erasure:
             content = self._copies.read(digest) or b""
             if words.star_out(content) != content:
                 found.checkpoints.append(digest)
+
+    def _in_projects(self, events: list[Event], words: "_InFiles") -> list[Path]:
+        """The files outside the home that these conversations changed, and that hold the words."""
+        changed: set[str] = set()
+        for session in {event.session_key for event in events}:
+            for record in self._store.mailboxes.newest_first(session, WorkspaceChanged):
+                changed.update(self._lists.of(record.body).changes)
+        paths = (Path(path_of(key)) for key in sorted(changed))
+        outside = (path for path in paths if not path.is_relative_to(self._home.workspace))
+        return [path for path in outside if path.is_file() and words.are_in(path)]
 
     def _own_files(self) -> Iterator[Path]:
         home = self._home

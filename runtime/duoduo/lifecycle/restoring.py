@@ -94,7 +94,7 @@ def _relocate(unpacked: Path, manifest: Manifest, home: Home) -> None:
 def _restore_secrets(saved: Path, home: Home) -> str:
     restored_file(home).path.unlink(missing_ok=True)  # It spoke of the home that was saved.
     if not saved.exists():
-        return f"It holds no secrets; put your keys in {home.env_file}."
+        return f"It holds no keys, so it uses those that you keep in {home.env_file}."
     target = home.env_file
     if target.exists():
         target = _free_name(target.with_name(f"{target.name}.restored"))

@@ -73,4 +73,5 @@ def always(
             raise unknown("unknown_rule", "rule", remove, rules)
         rules = [rule for rule in rules if rule != remove]
         context.core.approvals.set_always(rules)
+        context.progress("Removed. What remains:" if rules else "Removed.")
     return rules

@@ -107,9 +107,7 @@ async def redact(
     from duoduo.lifecycle.erasure import Erasure
 
     core = context.core
-    erasure = Erasure(
-        core.memory, core.conversations, core.checkpoints.copies, core.subconscious.lock
-    )
+    erasure = Erasure(core.memory, core.conversations, core.checkpoints, core.subconscious.lock)
     secret = text.strip()
     if event_id:
         event = core.store.spine.require(event_id)

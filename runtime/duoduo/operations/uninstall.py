@@ -14,6 +14,7 @@ def uninstall(
 ) -> dict[str, Any]:
     """List what will be deleted, ask, and delete it: memory, history, workspace files and keys."""
     from duoduo.gateways import windows
+    from duoduo.installation import Installation
     from duoduo.lifecycle import login_items, removal
     from duoduo.lifecycle.service import Service
     from duoduo.remote import link
@@ -37,7 +38,9 @@ def uninstall(
     link.switch(context.home, None)
     daemon.stop(context)
     removal.delete(context.home)
-    text = f"Deleted {context.home.root}. The program stays; its installer can remove it."
+    program = Installation.running().program
+    advice = "`make remove` in the checkout deletes one that `make daily` installed."
+    text = f"Deleted {context.home.root}. The program stays, at {program}. {advice}"
     return {"deleted": paths, "text": text}
 
 

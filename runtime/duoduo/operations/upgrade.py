@@ -31,7 +31,7 @@ def upgrade(
         build = change.back() if rollback else change.to_newest(address)
         version = change.version(build)
     if rollback:
-        text = f"Went back to {version}."
+        text = f"Went back to {version} ({build.name})."
     else:
-        text = f"Upgraded to {version}. `duoduo kernel diff` shows newer defaults."
+        text = f"Upgraded to {version} ({build.name}). `duoduo kernel diff` shows newer defaults."
     return {"version": version, "build": str(build), "text": text}

@@ -40,7 +40,7 @@ def _total_in_words(usage: dict[str, Any]) -> str:
     else:
         cost = f"${total.get('cost', 0):.4f}"
     amounts = f"{plural(total['calls'], 'call')}, {plural(total['tokens'], 'token')}, {cost}"
-    return f"Total for {plural(len(usage['days']), 'day')}: {amounts}"
+    return f"Total for {plural(len(usage['days']), 'day')}: {amounts}, over all sessions"
 
 
 @operation("usage", show=_show)

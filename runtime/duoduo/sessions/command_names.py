@@ -18,7 +18,7 @@ COMMANDS = {
         "[low | medium | high | xhigh | max | reset]", "Show or change how hard it thinks"
     ),
     "compact": ChatCommand("", "Summarise older history"),
-    "undo": ChatCommand("[N]", "Take back the last N exchanges"),
+    "undo": ChatCommand("[N|files]", "Take back the last N exchanges, or their files"),
     "clear": ChatCommand("", "Start afresh; also /new and /reset"),
     "cancel": ChatCommand("", "Stop the running turn", urgent=True),
     "remember": ChatCommand("TEXT", "Put a line on the board, word for word"),

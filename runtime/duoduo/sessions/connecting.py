@@ -1,8 +1,11 @@
 """Choosing a model: list what a service has, try one, and save it only if it worked."""
 
 import asyncio
+import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import structs
@@ -12,7 +15,7 @@ from duoduo.backends.builtin import catalogue, download, proofs
 from duoduo.backends.builtin.servers import checked_key
 from duoduo.backends.services import LOCAL, OTHER, SERVICES
 from duoduo.decoding import decode_written
-from duoduo.environment import visible
+from duoduo.environment import SET_ASIDE, visible
 from duoduo.events import Json
 from duoduo.refusal import Failure, Refusal, unknown
 from duoduo.sessions import probe
@@ -153,6 +156,7 @@ class Connecting:
         key = self._key
         if not key and url == self._environment.get("ALADUO_BASE_URL").rstrip("/"):
             key = self._environment.get("ALADUO_API_KEY")  # Another model of the same service.
+        key = key or self._environment.stored().get(_kept_for(url), "")
         if not key and service.key_variable and not self._choice.url:
             raise Refusal("no_key", f"{service.label} needs a key. Give it with `--key -`.")
         api = self._choice.api or service.api
@@ -191,8 +195,7 @@ class Connecting:
         return changes
 
     def _save_builtin(self, variables: dict[str, str | None], changes: Json) -> None:
-        if variables["ALADUO_BASE_URL"] != self._environment.get("ALADUO_BASE_URL"):
-            self._environment.set_aside("ALADUO_API_KEY")  # A service shows a key only once.
+        self._keep_earlier_key(variables["ALADUO_BASE_URL"] or "", variables["ALADUO_API_KEY"])
         # Without the address in between, no key can ever go to the other service.
         self._environment.set("ALADUO_BASE_URL", None)
         for name in reversed(_ENDPOINT_VARIABLES):
@@ -202,6 +205,19 @@ class Connecting:
         removed = {name: None for name in outranking if name in config.host().names()}
         if removed or changes:
             config.change(config.global_path(), {**removed, **changes})
+
+    def _keep_earlier_key(self, url: str, key: str | None) -> None:
+        """A service shows a key only once."""
+        environment = self._environment
+        earlier_url = environment.stored().get("ALADUO_BASE_URL", "").rstrip("/")
+        earlier_key = environment.stored().get("ALADUO_API_KEY")
+        if not earlier_key or (earlier_url, earlier_key) == (url, key):
+            return
+        name = _kept_for(earlier_url)
+        if environment.stored().get(name) != earlier_key:
+            environment.set_aside(name)
+            environment.set(name, earlier_key)
+        self._progress(f"The earlier key stays in {environment.file} as {name}.")
 
     def _report(self, found: Findings) -> str:
         ability = "answers and can call tools" if found.calls_tools else "answers, without tools"
@@ -219,6 +235,13 @@ class Connecting:
             return text
         advice = "Unset that, and run `duoduo daemon restart`."
         return f"{text}\nBut the environment sets {outranking}, which outranks the file. {advice}"
+
+
+def _kept_for(url: str) -> str:
+    """The variable for a key that is out of use. The digest binds it to exactly this address."""
+    host = re.sub(r"[^A-Z0-9]", "_", (urlsplit(url).hostname or "").upper())
+    digest = hashlib.sha256(url.encode()).hexdigest()[:8].upper()
+    return f"{SET_ASIDE}ALADUO_API_KEY_{host}_{digest}"
 
 
 def _service(choice: Choice) -> str:

@@ -250,6 +250,7 @@ def describe(request: Request) -> Json:
         "session_key": request.session_key,
         "ts": request.ts,
         "tool": body.call.name if body.call else body.to_json()["action"],
+        "holds_turn": body.call is not None,
         "summary": body.text,
         "expires": body.expires,
         "always": body.rule or None,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from duoduo.events import FileChanges
+from duoduo.events import FileChanges, WorkspaceChanged
 from duoduo.refusal import Failure
 from duoduo.store.state_files import State, encode_state, read_state
 from duoduo_base import atomic
@@ -30,6 +30,11 @@ class ChangeLists:
         """A list for the owner to read."""
         text = "".join(f"{row}\n" for row in rows)
         return self._write(text.encode(), ".txt", text)
+
+    def of(self, record: WorkspaceChanged) -> ChangeList:
+        if record.listed_in:
+            return self.load(record.listed_in)
+        return ChangeList(record.changes, record.uncertain)
 
     def load(self, name: str) -> ChangeList:
         listed = read_state(self._folder / name, ChangeList)

@@ -68,9 +68,7 @@ def plan(checkpoints: Checkpoints, records: Iterable[WorkspaceChanged]) -> FileU
     undo = FileUndo()
     merged: FileChanges = {}
     for record in records:
-        listed = ChangeList(record.changes, record.uncertain)
-        if record.listed_in:
-            listed = checkpoints.lists.load(record.listed_in)
+        listed = checkpoints.lists.of(record)
         undo.uncertain.update(listed.uncertain)
         undo.commits += record.commits
         for key, (before, after) in listed.changes.items():
@@ -80,7 +78,8 @@ def plan(checkpoints: Checkpoints, records: Iterable[WorkspaceChanged]) -> FileU
         if before == after:
             continue
         if checkpoints.state_now(key, like=after) != after:
-            undo.touched_since.append(key)
+            if not _is_back(checkpoints, key, before):
+                undo.touched_since.append(key)
         elif not _has_copy(checkpoints, before):
             undo.without_copy.append(key)
         else:

@@ -63,7 +63,8 @@ class KeyFiles:
         if wanted.history_concern:
             warning = f"The repository's history {wanted.history_concern}. {warning}"
         if permissions.connected:
-            scope = f"Allowing this covers the {wanted.subject} from now on."
+            until = "until you remove that under `duoduo approvals always`"
+            scope = f"Allowing this covers the {wanted.subject} from now on, {until}."
         else:
             scope = "Others can read this conversation."
         return Ask(f"{summary}\n{warning} {scope}", needs=(NEED,))
