@@ -187,9 +187,9 @@ def many_files(cli: Cli, count: int) -> Iterator[str]:
         path = many / str(number // 100) / f"{number}.txt"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(old_home.sentence(chance))
-    cli.turn("stdio:files", "touch one")
-    label = f"a writing command among {count:,} files"
-    yield beside(label, cli, lambda: cli.turn("stdio:files", "touch one"))
+    for which in ("the first", "a later"):  # The first copies every file.
+        label = f"{which} writing command among {count:,} files"
+        yield beside(label, cli, lambda: cli.turn("stdio:files", "touch one"))
     with closing(cli.client.events(session="stdio:files")) as stream:
         cli.client.send("stdio:files", "remove them")
         for event in stream:

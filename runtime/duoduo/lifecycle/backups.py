@@ -199,9 +199,7 @@ def _write(
             if secrets and home.env_file.is_file():
                 _add_bytes(tar, ENV, home.env_file.read_bytes(), saved)
             workspace = [member for member, _ in _Walker(left_out).members(home, "workspace")]
-            for member in [*held, *workspace]:
-                with suppress(FileNotFoundError):  # A running command may have deleted it.
-                    _add(tar, member, saved)
+            _add_all(tar, [*held, *workspace], saved)
         saved.outside = [each.name.removeprefix("home/") for each in held if _leaves(each, home)]
         _verify(draft, saved)
         atomic.move(draft, target)
@@ -241,6 +239,12 @@ def _add_content(
     reader = _Hashing(file)
     tar.addfile(entry, reader)
     saved.digests[entry.name] = reader.digest.hexdigest()
+
+
+def _add_all(tar: tarfile.TarFile, members: list[_Member], saved: Saved) -> None:
+    for member in members:
+        with suppress(FileNotFoundError):  # A running command may have deleted it.
+            _add(tar, member, saved)
 
 
 def _add(tar: tarfile.TarFile, member: _Member, saved: Saved) -> None:

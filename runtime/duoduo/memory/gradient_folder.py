@@ -192,14 +192,7 @@ class GradientFolder:
         if not path.exists():
             atomic.write(path, content)
             self._days[str(path)] = _Day(stamp_of(path), apart)
-        changed = [path]
-        for day in days:
-            await give_way()
-            if self._git.obstacle():  # Git's next look at every file finds what was done.
-                return
-            changed += self._empty(day, path)
-        atomic.sync(self._folder)
-        self._git.commit(f"duoduo: gather the gradients of {month} in one file", "duoduo", changed)
+        await self._empty_all(days, path)
 
     def take_in_waiting(self) -> None:
         for day in _folders_in(self._waiting_room):
@@ -212,6 +205,17 @@ class GradientFolder:
     def _as_one_file(self, days: list[str]) -> tuple[list[Gradient], bytes]:
         found = [each for day in days for each in self._read_day(day).gradients]
         return found, "".join(encode_state(each, one_line=True) for each in found).encode()
+
+    async def _empty_all(self, days: list[str], month: Path) -> None:
+        changed = [month]
+        for day in days:
+            await give_way()
+            if self._git.obstacle():  # Git's next look at every file finds what was done.
+                return
+            changed += self._empty(day, month)
+        atomic.sync(self._folder)
+        message = f"duoduo: gather the gradients of {month.stem} in one file"
+        self._git.commit(message, "duoduo", changed)
 
     def _empty(self, day: str, month: Path) -> list[Path]:
         """Remove the files of the gradients that the month's file holds exactly, and name them."""

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import sqlite3
 import sys
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -90,11 +91,9 @@ class Comparer:
     def _line_vectors(self, texts: list[str]) -> Packed:
         """Each is computed once, and kept under the digest of its text."""
         digests = {text: hashlib.sha256(text.encode()).digest() for text in texts}
-        known: dict[bytes, bytes] = {}
         with closing(sqlite3.connect(self._passages.with_suffix(".lines"))) as db, db:
             db.execute("CREATE TABLE IF NOT EXISTS vectors (digest PRIMARY KEY, vector)")
-            for digest in digests.values():
-                known.update(db.execute("SELECT * FROM vectors WHERE digest = ?", [digest]))
+            known = _kept_vectors(db, digests.values())
             fresh = [text for text in digests if digests[text] not in known]
             for text, vector in zip(fresh, self._packed(fresh), strict=True):
                 known[digests[text]] = vector.tobytes()
@@ -110,6 +109,13 @@ class Comparer:
 
     def _encode_query(self, query: str) -> Matrix:
         return np.asarray(self._model.vectors([query])[0] / SCALE, dtype=np.float32)
+
+
+def _kept_vectors(db: sqlite3.Connection, digests: Iterable[bytes]) -> dict[bytes, bytes]:
+    found: dict[bytes, bytes] = {}
+    for digest in digests:
+        found.update(db.execute("SELECT digest, vector FROM vectors WHERE digest = ?", [digest]))
+    return found
 
 
 def _load(name: str, models: Path) -> Encoder:

@@ -8,7 +8,7 @@ import asyncio
 import math
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -41,6 +41,7 @@ from duoduo.store.store import Store
 from duoduo_base import atomic
 
 CHANGES_AT_ONCE = 50  # Of many, before other work gets its turn.
+Place = tuple[str, str]  # An audience and a page.
 _BY_HAND = (LineOp.TYPE, LineOp.RESTORE, LineOp.DELETE)
 _MARKER_TEXT = "Something is forgotten. Revert the commit that added this file to bring it back.\n"
 
@@ -324,21 +325,35 @@ class MemoryPages:
         return events
 
     def _write(self, changes: Sequence[MemoryChanged]) -> None:
-        """Each page is written once. Those that only gain lines come first."""
-        arriving: dict[tuple[str, str], list[Line]] = defaultdict(list)
-        leaving: dict[tuple[str, str], set[str]] = defaultdict(set)
+        """A line is put on its new page before it leaves its old one."""
+        arriving = self._arriving(changes)
+        leaving = self._leaving(changes)
+        gaining = sorted(arriving, key=lambda place: place in leaving)
+        for place in gaining:
+            is_last = place == gaining[-1]  # So it can lose its lines in the same write.
+            self._edit_page(*place, arriving[place], leaving.pop(place, ()) if is_last else ())
+        for place, ids in leaving.items():
+            self._edit_page(*place, [], ids)
+
+    def _arriving(self, changes: Sequence[MemoryChanged]) -> dict[Place, list[Line]]:
+        arriving = defaultdict(list)
         for line_id in dict.fromkeys(change.line.id for change in changes):
             line = self.ledger.live.get(line_id)
             if line:
                 arriving[line.audience, line.page].append(line)
+        return arriving
+
+    def _leaving(self, changes: Sequence[MemoryChanged]) -> dict[Place, set[str]]:
+        leaving = defaultdict(set)
         for change in changes:
             line = self.ledger.live.get(change.line.id)
             if change.from_page and (line is None or line.page != change.from_page):
                 leaving[change.line.audience, change.from_page].add(change.line.id)
-        for place in sorted({**arriving, **leaving}, key=lambda place: place in leaving):
-            self._edit_page(*place, arriving[place], leaving[place])
+        return leaving
 
-    def _edit_page(self, audience: str, name: str, arriving: list[Line], leaving: set[str]) -> None:
+    def _edit_page(
+        self, audience: str, name: str, arriving: list[Line], leaving: Collection[str]
+    ) -> None:
         def change(page: Page) -> None:
             page.put({line.id: line.text for line in arriving})
             page.drop(leaving)
@@ -357,7 +372,7 @@ class MemoryPages:
             self._written.remove(each)
         for line, _, _ in crossed:
             if self.ledger.live.get(line.id) == line:
-                self._edit_page(line.audience, line.page, [line], set())
+                self._edit_page(line.audience, line.page, [line], ())
 
     def _apply_forgetting(self, record: MemoryForgotten) -> None:
         """Gradients are files that a session can read, so the fact has to leave them too."""

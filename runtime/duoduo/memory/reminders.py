@@ -82,8 +82,7 @@ class Reminders:
         sharing = self._memory_pages.ledger.index.ids_with(words.terms(said[: lookup.MAX_CHARS]))
         by_words = lookup.by_words(known([*board, *_among(stored, sharing)]), said)
         nearest = [line for line in known(self._nearest(messages, stored)) if line not in by_words]
-        fitting = _count_fitting([*by_words, *nearest])
-        by_meaning = nearest[: max(0, fitting - len(by_words))]
+        by_meaning = _fitting([*by_words, *nearest])[len(by_words) :]
         return by_words + [line for line in by_meaning if line.id not in shown]
 
     def _nearest(self, messages: Sequence[Event[Message]], stored: Stored) -> list[Line]:
@@ -94,14 +93,14 @@ class Reminders:
         return sorted(_among(stored, similarity), key=lambda line: -similarity[line.id])
 
 
-def _count_fitting(lines: list[Line]) -> int:
-    """How many of these, from the first, can be listed within the limit."""
+def _fitting(lines: list[Line]) -> list[Line]:
+    """As many of these, from the first, as can be listed within the limit."""
     size = -1  # The last row has no line break.
     for count, rows in enumerate(dates.rows_under_days(lines)):
         size += len(rows) + 1
         if size > MAX_CHARS:
-            return count
-    return len(lines)
+            return lines[:count]
+    return lines
 
 
 def _listed(lines: list[Line]) -> Stored:

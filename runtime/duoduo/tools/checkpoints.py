@@ -207,23 +207,25 @@ def _heads(repositories: list[str]) -> dict[str, str]:
 
 
 def _compare(before: _Snapshot, after: _Snapshot, root: Path, command: str) -> WorkspaceChanged:
-    paths = before.states.keys() | after.states.keys()
-    if not (before.is_whole and after.is_whole):  # A path that one side lacks may be unlisted.
-        paths = before.states.keys() & after.states.keys()
-    # History is brought back only where the repository was destroyed. Otherwise it is Git's.
-    destroyed = before.heads.keys() - after.heads.keys()
     changes = {}
     uncertain = []
-    differing = [path for path in paths if before.states.get(path) != after.states.get(path)]
-    for path in sorted(differing):
-        states = (before.states.get(path, ""), after.states.get(path, ""))
-        if repository_of(path) in ("", *destroyed):
-            changes[key_of(path)] = states
-            if command and not any(name in command for name in Path(path).relative_to(root).parts):
-                uncertain.append(key_of(path))
+    for path in _differing(before, after):
+        changes[key_of(path)] = (before.states.get(path, ""), after.states.get(path, ""))
+        if command and not any(name in command for name in Path(path).relative_to(root).parts):
+            uncertain.append(key_of(path))
     commits = [
         f"{commit[:8]} in {shown(os.path.dirname(path))}"
         for path, commit in after.heads.items()
         if commit and commit != before.heads.get(path)
     ]
     return WorkspaceChanged(changes, tuple(uncertain), tuple(commits))
+
+
+def _differing(before: _Snapshot, after: _Snapshot) -> list[str]:
+    paths = before.states.keys() | after.states.keys()
+    if not (before.is_whole and after.is_whole):  # A path that one side lacks may be unlisted.
+        paths = before.states.keys() & after.states.keys()
+    # History is brought back only where the repository was destroyed. Otherwise it is Git's.
+    destroyed = before.heads.keys() - after.heads.keys()
+    differing = [path for path in paths if before.states.get(path) != after.states.get(path)]
+    return sorted(path for path in differing if repository_of(path) in ("", *destroyed))

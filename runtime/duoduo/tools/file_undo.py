@@ -102,6 +102,10 @@ def restore(checkpoints: Checkpoints, action: RestoreFiles) -> str:
         _clear(Path(path_of(key)), *changes[key])
     for key in due:
         _put_back(checkpoints, Path(path_of(key)), changes[key][0])
+    return _report(checkpoints, changes)
+
+
+def _report(checkpoints: Checkpoints, changes: FileChanges) -> str:
     named = _worth_naming(changes)
     left = [key for key in named if not _is_back(checkpoints, key, changes[key][0])]
     report = f"Restored {len(named) - len(left)} of {len(named)} files."
