@@ -23,12 +23,15 @@ BIND = 0.77  # From here on it is a known voice.
 NEW = 0.6  # Below this it is a new one.
 MARGIN = 0.04
 NOISE = 0.17  # A print from one second of speech is this much less like its speaker.
+DOUBT = 0.1  # And it can be this much less like again, by chance.
 # Cosine similarities of whole prints.
 CHANGE = 0.75  # Two sides of a pause that are less alike than this are two people.
 BABBLE = 0.63  # Windows of one voice agree better than this.
 BIND_SECONDS = 0.8
 NEW_SECONDS = 1.4
+CONFIRMED_SECONDS = 3  # Where a short print may differ only by chance.
 SIMILAR_SECONDS = 8  # A voice that resembles a known one must differ from it for this long.
+SIMILAR_TO_NEW_SECONDS = 20  # Or for this long, if the known one has itself been heard for less.
 SIDE_SECONDS = 1.2
 CLEARANCE_SECONDS = 0.35  # A window whose centre is nearer to a pause belongs to neither side.
 LEARNING_SECONDS = 120  # A voice stops learning here, so it cannot drift toward another person.
@@ -55,7 +58,10 @@ class Voice:
 
     def likeness(self, other: "Voice") -> float:
         cosine = float(unit(self.print - AVERAGE) @ unit(other.print - AVERAGE))
-        return cosine + NOISE * (self._shortness + other._shortness)
+        return cosine + NOISE * self.shortness_with(other)
+
+    def shortness_with(self, other: "Voice") -> float:
+        return sum(1 / max(voice.seconds, NEW_SECONDS) for voice in (self, other))
 
     def learn(self, print: Floats, seconds: float) -> None:
         if self.seconds < LEARNING_SECONDS:
@@ -64,10 +70,6 @@ class Voice:
 
     def stored(self) -> StoredVoice:
         return StoredVoice(round(self.seconds, 2), self.print.astype(float).round(5).tolist())
-
-    @property
-    def _shortness(self) -> float:
-        return 1 / max(self.seconds, NEW_SECONDS)
 
 
 class Match(NamedTuple):
@@ -134,11 +136,9 @@ class Badges:
         return voice
 
     def _earns_badge(self, stranger: Voice) -> bool:
-        closest, _ = self._closest_two(stranger)
-        if closest.likeness < NEW:
-            return stranger.seconds >= NEW_SECONDS
-        is_well_known = stranger.times_heard > 1 and stranger.seconds >= SIMILAR_SECONDS
-        return is_well_known and closest.likeness < BIND
+        if stranger.seconds < NEW_SECONDS:
+            return False
+        return all(_is_someone_else(stranger, known) for known in self.voices.values())
 
     def _issue(self, voice: Voice) -> str:
         self._strangers.remove(voice)
@@ -146,6 +146,20 @@ class Badges:
         badge = f"V{self.issued}"
         self.voices[badge] = voice
         return badge
+
+
+def _is_someone_else(stranger: Voice, known: Voice) -> bool:
+    """The more alike two prints are, and the shorter, the more speech it takes to be sure."""
+    likeness = known.likeness(stranger)
+    if likeness + DOUBT * known.shortness_with(stranger) < NEW:
+        return True
+    if stranger.times_heard == 1 or likeness >= BIND:
+        return False
+    if likeness < NEW:
+        return stranger.seconds >= CONFIRMED_SECONDS
+    if known.seconds < SIMILAR_SECONDS:
+        return stranger.seconds >= SIMILAR_TO_NEW_SECONDS
+    return stranger.seconds >= SIMILAR_SECONDS
 
 
 def change_of_speaker(stretch: Stretch, windows: Floats) -> int | None:

@@ -79,6 +79,18 @@ def test_a_few_odd_words_from_a_known_voice_earn_no_second_badge():
     assert [badges.assign(voice(0.55, 0.83), 1.6) for _ in range(3)] == [UNSURE] * 3
 
 
+def test_one_short_line_that_is_nearly_like_a_known_voice_waits_for_a_second():
+    badges = Badges()
+    badges.assign(voice(1), 9)
+    assert [badges.assign(voice(0.45, 0.89), 1.6) for _ in range(2)] == [UNSURE, "V2"]
+
+
+def test_a_badge_from_a_few_words_is_not_soon_followed_by_one_for_a_similar_voice():
+    badges = Badges()
+    badges.assign(voice(1), 1.6)
+    assert [badges.assign(voice(0.58, 0.81), 7) for _ in range(3)] == [UNSURE, UNSURE, "V2"]
+
+
 def test_prints_of_another_encoder_are_dropped_and_their_numbers_stay_spent():
     badges = Badges()
     badges.assign(voice(1), 5)
