@@ -13,6 +13,7 @@ from duoduo_perception.judge import mishearing
 from duoduo_perception.judge.name import is_default
 
 LEAST_CHANCE = 0.28
+FAINT_CHANCE = 0.15  # Enough where Whisper, untold, wrote the very sound of the name.
 MAX_PLACES = 3
 MAX_SPELLINGS = 3
 MAX_WORDS_REPLACED = 5
@@ -44,9 +45,14 @@ class Spotter:
             before = text[:place].strip(' "')
             guesses = [self._guess(before, spelling) for spelling in self._spellings]
             best = max(guesses, key=lambda guess: guess.chance)
-            if best.chance >= LEAST_CHANCE:
+            if best.chance >= self._chance_needed(text, place):
                 return self._rewritten(best, text[place:]) or text
         return text
+
+    def _chance_needed(self, text: str, place: int) -> float:
+        if mishearing.opens_with_the_sound(text, place, self._spellings):
+            return FAINT_CHANCE
+        return LEAST_CHANCE
 
     def _guess(self, before: str, spelling: str) -> Guess:
         decoder = self._decoder
@@ -54,7 +60,7 @@ class Spotter:
         chance = 1.0
         for token in decoder.vocabulary.tokens(f" {spelling}"):
             chance *= float(decoder.chances(draft)[token])
-            if chance < LEAST_CHANCE:
+            if chance < FAINT_CHANCE:
                 break
             draft = decoder.extend(draft, token)
         return Guess(chance, before, spelling, draft)

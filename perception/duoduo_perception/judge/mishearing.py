@@ -55,10 +55,16 @@ def places(text: str, spellings: Sequence[str]) -> list[int]:
     ranked = []
     for number, word in enumerate(words):
         likeness = _best_likeness([each[0] for each in words[number : number + 4]], spellings)
-        starts_clause = not text[: word.start()].rstrip()[-1:].isalpha()
+        starts_clause = _starts_clause(text, word.start())
         if likeness >= (FAINT_LIKENESS if starts_clause else LEAST_LIKENESS):
             ranked.append((-likeness - (0.3 if starts_clause else 0), word.start()))
     return [start for _, start in sorted(ranked)]
+
+
+def opens_with_the_sound(text: str, place: int, spellings: Sequence[str]) -> bool:
+    """Whether a clause begins here, with words that sound just like one of the spellings."""
+    words = _WORD.findall(text[place:])[:4]
+    return _starts_clause(text, place) and _best_likeness(words, spellings) == 1
 
 
 def candidate(text: str, name: str) -> str:
@@ -93,6 +99,10 @@ def sound(words: str) -> str:
 def likeness(heard: str, wanted: str) -> float:
     """Of two keys."""
     return SequenceMatcher(None, heard, wanted).ratio() if heard else 0
+
+
+def _starts_clause(text: str, place: int) -> bool:
+    return not text[:place].rstrip()[-1:].isalpha()
 
 
 def _ends(text: str) -> list[str]:
