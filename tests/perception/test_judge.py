@@ -55,6 +55,23 @@ def test_a_question_for_a_person_is_left_alone_just_after_an_answer(asker, text)
     assert not local.addressed(scene(text, asked, Remark("assistant", "No, it stays dry.")))
 
 
+@pytest.mark.parametrize(
+    ("asked", "answer", "text"),
+    [
+        ("who wrote Emma?", "Jane Austen.", "Where did she live?"),
+        ("set an alarm for six.", "It is set.", "Move it."),
+        ("add rice to the list.", "Added.", "And lemons."),
+        ("when does the bakery open?", "At eight.", "Is the bakery far?"),
+    ],
+)
+def test_a_line_is_a_follow_up_only_to_an_exchange_that_explains_it(asked, answer, text):
+    def after(asked, answer):
+        return scene(text, Remark("V1", f"Duoduo, {asked}"), Remark("assistant", answer))
+
+    assert local.addressed(after(asked, answer))
+    assert not local.addressed(after("will it rain?", "No, it stays dry."))
+
+
 def test_only_the_one_it_answered_may_change_the_subject_without_its_name():
     def after(*people):
         return scene("How tall is Everest?", *people, Remark("assistant", "It stays dry."))
