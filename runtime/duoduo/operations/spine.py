@@ -104,6 +104,11 @@ async def redact(
     yes: Annotated[bool, Option("Erase a text, and not only show where it is.")] = False,
 ) -> dict[str, Any]:
     """Erase an event or a text for good, with what it taught and every copy that duoduo made."""
+    import asyncio
+    import importlib
+
+    # On the loop, loading Git's library would hold up every conversation.
+    await asyncio.to_thread(importlib.import_module, "duoduo.lifecycle.erasure")
     from duoduo.lifecycle.erasure import Erasure
 
     core = context.core

@@ -8,7 +8,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -160,16 +160,31 @@ class Spine:
                     yield event, place, line
 
     async def erase(self, since: int, eraser: Eraser) -> list[Event]:
-        """The one edit. A thread finds the lines, and writes the files that nothing appends to."""
+        """The one edit. Threads do all but what is appended meanwhile."""
         end = self.seq
         patches = await asyncio.to_thread(self._patches, since - 1, end, eraser)
         newest = self._days[-1]
         past = [patch for patch in patches if patch.place.day != newest]
         await asyncio.to_thread(self._patch, past)
-        rest = patches[len(past) :] + self._patches(end, self.seq, eraser)
+        await self._patch_growing(newest, patches[len(past) :])
+        late = self._patches(end, self.seq, eraser)
         self.close()
-        self._patch(rest)
-        return [patch.event for patch in past + rest]
+        self._patch(late)
+        return [patch.event for patch in patches + late]
+
+    async def _patch_growing(self, day: str, patches: list[_Patch]) -> None:
+        path = self._path(day)
+        draft = self.folder / ".erasing"  # What a crash leaves here goes with the next erasure.
+        size = path.stat().st_size
+        try:
+            if patches:
+                await asyncio.to_thread(lambda: atomic.write(draft, _patched(path, patches, size)))
+                _append_rest(path, size, draft)
+                self.close()
+                self._recent.cache_clear()
+                atomic.move(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _patches(self, after: int, last: int, eraser: Eraser) -> list[_Patch]:
         """Each changed line is padded to its old length, so that every stored place stays true."""
@@ -187,10 +202,7 @@ class Spine:
 
     def _patch(self, patches: list[_Patch]) -> None:
         for day, of_the_day in groupby(patches, lambda patch: patch.place.day):
-            content = bytearray(self._path(day).read_bytes())
-            for patch in of_the_day:
-                content[patch.place.offset : patch.place.offset + len(patch.line)] = patch.line
-            atomic.write(self._path(day), bytes(content))
+            atomic.write(self._path(day), _patched(self._path(day), of_the_day))
             self._recent.cache_clear()
 
     def problems(self) -> list[str]:
@@ -275,6 +287,20 @@ class Spine:
             log.warning("Set aside a torn last line of %s", path)
         atomic.sync(path)
         return seq
+
+
+def _patched(path: Path, patches: Iterable[_Patch], size: int = -1) -> bytes:
+    with path.open("rb") as file:
+        content = bytearray(file.read(size))
+    for patch in patches:
+        content[patch.place.offset : patch.place.offset + len(patch.line)] = patch.line
+    return bytes(content)
+
+
+def _append_rest(source: Path, start: int, target: Path) -> None:
+    with source.open("rb") as old, target.open("ab") as new:
+        old.seek(start)
+        new.write(old.read())
 
 
 def _encode(event: Json) -> bytes:
