@@ -9,12 +9,12 @@ FACTS = ("my bike code is 73915", "my cat is Miso")
 
 @pytest.fixture
 async def month(duo):
-    """The file of a month with two gradients, which a thousand newer ones have made old."""
+    """The file of a month with two gradients, which 300 newer ones have made old."""
     await duo.say("/remember " + "\n".join(FACTS))
     stored = duo.gradients()[0]
     newer = stored | {"ts": "2999-01-01T00:00:00+00:00", "direction": "helped", "text": "Later"}
     newer["evidence"] = [stored["evidence"][0] | {"quote": "Later"}]
-    rows = [json.dumps(newer | {"id": f"g{number:08}"}) for number in range(1000)]
+    rows = [json.dumps(newer | {"id": f"g{number:08}"}) for number in range(300)]
     folder = duo.memory_folder() / "gradients"
     (folder / "2999-01.jsonl").write_text("\r\n".join(rows))
     duo.commit()

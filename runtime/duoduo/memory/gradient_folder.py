@@ -20,7 +20,7 @@ from duoduo.store.state_files import decode_state, encode_state, read_state, wri
 from duoduo_base import atomic
 
 RECENT_DAYS = 3
-KEPT_APART = 1000  # At least this many of the newest gradients have a file each.
+KEPT_APART = 300  # At least this many of the newest gradients have a file each.
 MONTH_SUFFIX = ".jsonl"
 
 

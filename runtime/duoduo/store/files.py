@@ -8,12 +8,13 @@ from duoduo.refusal import Refusal
 def decode(raw: bytes, path: Path) -> str:
     """Text with no BOM and with LF line ends."""
     try:
-        return raw.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        text = raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise Refusal(
             "unreadable_file", f"{path} line {line}: not UTF-8 text. Save the file as UTF-8."
         ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read(path: Path) -> str:
