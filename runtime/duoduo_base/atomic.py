@@ -1,6 +1,7 @@
 """Writes that a crash or a full disk leaves either old or new."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,6 +52,10 @@ def write_in(
             file.flush()
             if durable:
                 os.fsync(descriptor)
+            elif sys.platform == "linux":
+                # This starts the writing. Thousands of files left for later would all go at
+                # once, and every durable write would wait behind them.
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except OSError:
         with suppress(OSError):
