@@ -26,7 +26,8 @@ def run(data: Path) -> Iterator[str]:
         yield _summary(f"{name}, English", [each for each in verdicts if not each.is_chinese])
         yield _summary(f"{name}, Chinese", [each for each in verdicts if each.is_chinese])
         yield "  " + _by_kind(verdicts)
-    yield f"just after an answer, answers: {_by_kind(_verdicts('after_an_answer'))}"
+    yield f"just after an answer, everyday lines: {_by_kind(_verdicts('everyday'))}"
+    yield f"just after an answer, hard lines: {_by_kind(_verdicts('after_an_answer'))}"
     if (data / ACTS).exists():
         yield from _false_wakes(data / ACTS)
 
