@@ -36,6 +36,23 @@ def test_init_adds_what_is_missing_and_overwrites_nothing(cli):
     assert "Start the kernel" in cli("log", program="git", cwd=cli.home.kernel).stdout
 
 
+def test_descriptors_are_parsed_again_only_when_they_or_their_cache_change(cli):
+    def setting():
+        words = ("-X", "importtime", "-m", "duoduo", "session", "config", "--global", "--json")
+        done = cli(*words, "get", "before_acting", program=sys.executable)
+        return json.loads(done.stdout)["settings"]["before_acting"][
+            "value"
+        ], "ruamel" in done.stderr
+
+    cli("init")
+    assert setting() == ("ask", False)
+    (cli.home.kernel / "config/global.md").write_text("---\nbefore_acting: act\n---\n")
+    assert setting() == ("act", True)
+    assert setting() == ("act", False)
+    (cli.home.var / "cache/headers.json").write_text("{broken")
+    assert setting() == ("act", True)
+
+
 def test_chat_and_the_daemons_life(cli, model):
     model.will("one\x1b]0;title\x07")
     first = cli("chat", "-m", "alpha")

@@ -138,6 +138,7 @@ async def test_the_page_runs_only_set_up_commands_and_sets_only_channels_variabl
 
 
 def test_usage_gives_a_total_on_the_command_line(cli, model):
+    model.owner = ""  # So that it has prices.
     cli("chat", "-m", "hi")
     assert "Total for 30 days: 1 call" in cli("usage").stdout
     assert "cost unknown" in cli("usage").stdout

@@ -1,6 +1,5 @@
 """One look at what a job's `when` names, compared with the last look."""
 
-import difflib
 import hashlib
 
 from duoduo.jobs import kernel_tasks
@@ -22,6 +21,8 @@ class Watch:
 
     async def look(self) -> str | None:
         """What changed. None if nothing did or this is the first look; empty with no `when`."""
+        import difflib
+
         when = self._job.settings.when
         if not when:
             return ""

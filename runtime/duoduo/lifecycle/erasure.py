@@ -17,6 +17,7 @@ from duoduo.memory.memory import Memory
 from duoduo.pacing import give_way
 from duoduo.refusal import Refusal
 from duoduo.sessions.conversations import Conversations
+from duoduo.store import header_cache
 from duoduo.store.git_rewrite import GitRewrite
 from duoduo.store.redaction import Redaction, files_of
 from duoduo.store.unwanted_words import MIN_CHARS, UnwantedWords
@@ -125,6 +126,7 @@ class Erasure:
             with suppress(FileNotFoundError):
                 _erase_in(path, words)
             await give_way()
+        header_cache.discard(self._home)
         for digest in found.checkpoints:
             self._copies.discard(digest)
         if found.git_objects:

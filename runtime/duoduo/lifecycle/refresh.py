@@ -1,6 +1,5 @@
 """Merging a release's newer defaults into files that the owner edited, one change at a time."""
 
-import difflib
 import hashlib
 import re
 from collections.abc import Iterator
@@ -115,6 +114,8 @@ def _places(sought: list[str], rows: list[str]) -> list[int]:
 
 
 def _between(name: str, base: list[str], newest: list[str]) -> Iterator[Change]:
+    import difflib
+
     matcher = difflib.SequenceMatcher(None, base, newest, autojunk=False)
     for tag, start, end, first, last in matcher.get_opcodes():
         if tag != "equal":

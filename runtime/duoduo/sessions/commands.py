@@ -1,6 +1,5 @@
 """Chat commands, the same in every channel."""
 
-import difflib
 import re
 from collections.abc import Awaitable, Callable
 from itertools import islice
@@ -28,6 +27,8 @@ Handler = Callable[[Event[Message], str], Awaitable[str]]
 
 def recognised(message: Message, origin: Origin) -> Message:
     """Mark a person's message that is a command or a misspelt one. `/etc is full` is neither."""
+    import difflib
+
     match = _COMMAND.fullmatch(message.text)
     if not match or origin not in ("owner", "guest") or message.passive:
         return message

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from duoduo.home import Home, defaults
 from duoduo.refusal import Failure, Refusal
-from duoduo.store import descriptors, env_users, locks
+from duoduo.store import descriptors, env_users, header_cache, locks
 from duoduo.store.kernel_repository import KernelRepository
 from duoduo_base import atomic
 
@@ -48,7 +48,19 @@ def initialise(home: Home, git: KernelRepository) -> list[str]:
     """Add the defaults that are missing, and return their names."""
     make_folders(home)
     with _alone(home):
-        return _initialise(home, git)
+        added = _initialise(home, git)
+    _read_ahead(home)
+    return added
+
+
+def _read_ahead(home: Home) -> None:
+    """So that the first start is as quick as the later ones."""
+    header_cache.load(home)
+    for pattern in ("config/*.md", "subconscious/*/CLAUDE.md"):
+        for path in home.kernel.glob(pattern):
+            with suppress(Refusal):  # Status names a broken one.
+                descriptors.load(path)
+    header_cache.save(home)
 
 
 def prepare(home: Home, git: KernelRepository) -> None:

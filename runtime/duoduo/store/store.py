@@ -11,7 +11,7 @@ from duoduo.clock import Clock
 from duoduo.home import Home
 from duoduo.refusal import Failure
 from duoduo.session_kinds import SessionKind, SessionKinds
-from duoduo.store import kernel
+from duoduo.store import header_cache, kernel
 from duoduo.store.door import Door
 from duoduo.store.kernel_repository import KernelRepository
 from duoduo.store.mailboxes import Mailboxes
@@ -37,6 +37,7 @@ class Store:
         self.kinds = SessionKinds(kinds)
         self.environment = environment_of(home, process)
         self.git = KernelRepository(home.kernel, self.environment, clock)
+        header_cache.load(home)
         kernel.prepare(home, self.git)
         self.config = Config(home, self.git)
         self.spine = Spine(home.var / "events", clock)
@@ -64,3 +65,4 @@ class Store:
         finally:
             self.spine.close()
             self.git.close()
+        header_cache.save(self.home)

@@ -9,7 +9,6 @@ from duoduo.refusal import Refusal
 from duoduo.store import descriptors, files, keys
 from duoduo.store.store import Store
 from duoduo.tools.approvals import Approvals
-from duoduo.tools.file_tools import diff
 from duoduo_base import atomic
 
 
@@ -19,6 +18,8 @@ class KernelChanges:
         self._approvals = approvals
 
     def propose(self, session: str, name: str, content: str) -> Event:
+        from duoduo.tools.file_tools import diff
+
         path = self.locate(name)
         old = path.read_bytes().decode(errors="replace") if path.is_file() else ""
         if old == content:

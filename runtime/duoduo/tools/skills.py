@@ -15,7 +15,7 @@ from msgspec import Struct
 from duoduo.events import AcceptSkill
 from duoduo.home import Home, defaults
 from duoduo.refusal import Failure, Refusal
-from duoduo.store import descriptors, files
+from duoduo.store import descriptors, files, header_bounds
 from duoduo.store.changed_files import is_settled, stamp_of
 from duoduo.store.prompts import prompt
 from duoduo.store.state_files import State, StateFile
@@ -141,7 +141,7 @@ def _read_trusted(path: Path, version: object) -> Skill:
 def _heading(path: Path, trusted: bool) -> tuple[str, str]:
     """A skill's name and description."""
     # A workspace's links are not followed: they could lead to a file that the agent may not read.
-    raw = folders.read_bytes(path.resolve() if trusted else path, descriptors.MAX_BYTES)
+    raw = folders.read_bytes(path.resolve() if trusted else path, header_bounds.MAX_BYTES)
     values = _header_values(files.decode(raw, path), path)
     description = " ".join(str(values.get("description", "")).split())
     if not description:
