@@ -2,6 +2,8 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 PREFIX ?= $(HOME)/.local
 BIN := .venv/bin
+# One more than there are cores, since many tests wait for a process.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 DAILY = $(PREFIX)/share/duoduo
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 # An editable install copies the shipped defaults, so a change to them calls for another install.
@@ -43,7 +45,7 @@ lint: .venv/full
 # The tests start thousands of processes, and each would compile the source where Python saves none.
 test: lint
 	@$(BIN)/python -m compileall -q runtime channels perception
-	$(BIN)/pytest -q -n auto --dist worksteal -m "not heavy"
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m "not heavy"
 
 test-all: test
 	$(BIN)/pytest -q -n 2 --dist worksteal -m heavy

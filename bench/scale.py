@@ -1,27 +1,21 @@
 """A spine of a million events against an empty home, and recall over a million against 100,000."""
 
+import asyncio
 import random
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
 import psutil
-from playwright.sync_api import sync_playwright
 from tests.harness import MAIN, Cli
 
 from bench.homes import home, seconds
 from bench.old_home import sentence
 from duoduo.core import Core
 from duoduo.events import Cleared, Event, Message, ModelUsage, Reply
-from duoduo.operations.web import VIEWS
 from duoduo.testing.clock import FakeClock
 from duoduo.testing.model import ScriptedModel
-
-SHOWN = """() => document.querySelector(
-  '.entry, .welcome, main :is(.empty, .tiles, .routine, summary, .list:not(.events))'
-)"""
 
 
 def run(data: Path) -> Iterator[str]:
@@ -32,22 +26,22 @@ def run(data: Path) -> Iterator[str]:
         home(model.variables()) as full,
     ):
         for cli, count in ((empty, 0), (tenth, 100_000), (full, 1_000_000)):
-            fill(cli, count)
+            asyncio.run(fill(cli, count))
         samples = [[_life(cli) for cli in (empty, full)] for _ in range(5)]
         for index, label in enumerate(("start to ready", "warm turn", "idle memory")):
             small, large = (median(pair[side][index] for pair in samples) for side in (0, 1))
             yield f"{label}: {large / small:.2f} times an empty home"
-        yield from _views(empty, full)
         small, large = _query_time(tenth), _query_time(full)
         yield f"recall: {large / small:.2f} times as long as over 100,000 events"
 
 
-def fill(cli: Cli, count: int) -> None:
+async def fill(cli: Cli, count: int) -> None:
     """A year of exchanges in 200 sessions. The measured session is then cleared."""
     cli("session", "config", "--global", "set", "recall.embeddings=false")
     clock, chance = FakeClock(), random.Random(7)
     clock.jump(time.time() - clock.time() - 366 * 86_400)
-    store = Core(cli.home, clock, {}).store
+    core = Core(cli.home, clock, {})
+    store = core.store
     for _ in range(count // 2500):
         drafts = []
         for seq in range(store.spine.seq + 1, store.spine.seq + 2500, 3):
@@ -62,7 +56,7 @@ def fill(cli: Cli, count: int) -> None:
         store.door.record_all(drafts)
         clock.jump(365 * 86_400 * 2500 / count)
     store.door.record(MAIN, Cleared())
-    store.close()
+    await core.close()
 
 
 def _life(cli: Cli) -> tuple[float, float, int]:
@@ -71,33 +65,6 @@ def _life(cli: Cli) -> tuple[float, float, int]:
     memory = psutil.Process(cli.json("daemon", "status")["pid"]).memory_info().rss
     cli("daemon", "stop")
     return ready, turn, memory
-
-
-def _views(empty: Cli, full: Cli) -> Iterator[str]:
-    """Each view, from opening its address in Chromium until it is on the screen."""
-    if not (chromium := shutil.which("chromium")):
-        yield "the page's views: skipped, without Chromium"
-        return
-    with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=chromium).new_page()
-
-        def load(address: str, view: str) -> float:
-            tab.goto("about:blank")
-            return seconds(
-                lambda: (
-                    tab.goto(f"{address}#{view}?session=stdio:1"),
-                    tab.wait_for_function(SHOWN),
-                )
-            )
-
-        addresses = [cli("web", "--print-url").stdout.strip() for cli in (empty, full)]
-        ratios = {}
-        for view in VIEWS:
-            small, large = zip(
-                *([load(address, view) for address in addresses] for _ in range(9)), strict=True
-            )
-            ratios[view] = median(large) / median(small)
-    yield "the page's views: " + ", ".join(f"{view} {ratio:.2f}" for view, ratio in ratios.items())
 
 
 def _query_time(cli: Cli) -> float:

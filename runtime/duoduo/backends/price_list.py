@@ -1,5 +1,6 @@
 """A program that prints one model's entry in genai-prices, which would add 12 MB to the daemon."""
 
+import signal
 import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -62,5 +63,6 @@ def _next_change(model: ModelInfo, now: datetime) -> datetime:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # The daemon may have gone.
     found = tariff(sys.argv[1], sys.argv[2], datetime.now(UTC))
     sys.stdout.buffer.write(msgspec.json.encode(found))

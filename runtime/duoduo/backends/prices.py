@@ -4,6 +4,7 @@ import asyncio
 import logging
 import subprocess
 import sys
+import threading
 from datetime import UTC, datetime
 
 import msgspec
@@ -16,6 +17,7 @@ from duoduo_base import addresses
 log = logging.getLogger(__name__)
 MAX_NAME_CHARS = 500
 _known: dict[tuple[str, str], Tariff | None] = {}
+_looking_up = threading.Lock()  # Sessions that want the same price share one process.
 
 
 async def load(model: str, url: str = "") -> None:
@@ -63,11 +65,18 @@ def _tariff(model: str, url: str) -> Tariff | None:
         return None
     key = _key(model, url)
     if not _is_known(key):
-        command = [sys.executable, "-P", "-m", "duoduo.backends.price_list", *key]
-        try:
-            printed = subprocess.check_output(command, stdin=subprocess.DEVNULL)
-        except (OSError, subprocess.CalledProcessError):
-            log.exception("The price of %s could not be looked up", model)
-        else:
-            _known[key] = msgspec.json.decode(printed, type=Tariff | None)
+        with _looking_up:
+            _look_up(key)
     return _known.get(key)
+
+
+def _look_up(key: tuple[str, str]) -> None:
+    if _is_known(key):
+        return
+    command = [sys.executable, "-P", "-m", "duoduo.backends.price_list", *key]
+    try:
+        printed = subprocess.check_output(command, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        log.exception("The price of %s could not be looked up", key[0])
+    else:
+        _known[key] = msgspec.json.decode(printed, type=Tariff | None)
