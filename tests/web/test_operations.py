@@ -145,6 +145,12 @@ def test_usage_gives_a_total_on_the_command_line(cli, model):
     model.will(priced("Dear."))
     cli("chat", "-m", "hi")
     assert "$0.0097 and 1 call of unknown cost" in cli("usage").stdout
+    looked_up = (cli.home.var / "cache/prices.json").stat()
+    cli("daemon", "restart")
+    model.will(priced("Dear."))
+    cli("chat", "-m", "hi")
+    assert "and 1 call of unknown cost" in cli("usage").stdout
+    assert (cli.home.var / "cache/prices.json").stat().st_mtime_ns == looked_up.st_mtime_ns
 
 
 async def test_the_spine_is_searched_to_its_beginning(duo, tmp_path):

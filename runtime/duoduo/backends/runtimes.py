@@ -54,6 +54,9 @@ class Runtimes:
             await backend.close()
 
     def _load(self, name: str) -> Backend:
+        from duoduo.backends import prices
+
+        prices.keep_in(self._store.home.var / "cache" / "prices.json")
         if name == "builtin":
             from duoduo.backends.builtin.loop import Builtin
 

@@ -105,6 +105,7 @@ class Discovery:
     async def facts(self, model: str, stated: int | None, may_set_window: bool) -> Facts:
         """`stated` is the window that the owner gave."""
         if stated and not addresses.is_near(self._endpoint.url):
+            await prices.load(model, self._endpoint.url)
             return Facts(stated)
         listed = await self.models()
         entry = _find(listed, model)
@@ -115,7 +116,7 @@ class Discovery:
         if entry.owned_by == "organization_owner" or self._port() == LM_STUDIO_PORT:
             return await self._lm_studio(model, stated)
         is_priced = not self._runs_own_weights(model, entry)
-        if is_priced and not stated and not entry.window:
+        if is_priced:
             await prices.load(model, self._endpoint.url)
         window = stated or entry.window or self._published(model, is_priced) or ASSUMED_WINDOW
         return Facts(window, is_priced, max_output=entry.max_tokens, is_settled=not self._was_busy)
