@@ -49,7 +49,7 @@ def test_descriptors_are_parsed_again_only_when_they_or_their_cache_change(cli):
     (cli.home.kernel / "config/global.md").write_text("---\nbefore_acting: act\n---\n")
     assert setting() == ("act", True)
     assert setting() == ("act", False)
-    (cli.home.var / "cache/headers.json").write_text("{broken")
+    (cli.home.run / "headers.json").write_text("{broken")
     assert setting() == ("act", True)
 
 

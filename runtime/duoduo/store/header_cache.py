@@ -70,7 +70,7 @@ def save(home: Home) -> None:
 
 def discard(home: Home) -> None:
     _headers.clear()
-    atomic.remove(_path(home))
+    _path(home).unlink(missing_ok=True)
 
 
 def _read(home: Home) -> _Saved | None:
@@ -94,7 +94,7 @@ def _reader() -> list[int]:
 
 
 def _path(home: Home) -> Path:
-    return home.var / "cache" / "headers.json"
+    return home.run / "headers.json"
 
 
 def _digest(text: str) -> str:
