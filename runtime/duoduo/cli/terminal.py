@@ -106,6 +106,7 @@ class Terminal:
     def _open(self, conversation: Conversation) -> None:
         entries = conversation.operate("session history", target=conversation.key)["entries"]
         history = msgspec.convert(entries, list[Said])
+        waiting = display.waiting(conversation.operate("approvals list"), conversation.key)
         self._conversation = conversation
         self._draft = ""
         self._unanswered = set()
@@ -115,7 +116,7 @@ class Terminal:
         self._print(display.note("\n".join(filter(None, heading))))
         for part in display.recent(history):
             self._print(part)
-        for request in display.waiting(conversation.operate("approvals list"), conversation.key):
+        for request in waiting:
             self._ask(request)
         self._asked_at_opening = self._asked.seq if self._asked else 0
         threading.Thread(target=self._listen, args=[conversation], daemon=True).start()
