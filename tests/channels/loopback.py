@@ -82,11 +82,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         url = urlsplit(self.path)
-        request = self._request(url.query)
+        length = int(self.headers.get("Content-Length", 0))
+        raw = self.rfile.read(length)
+        if len(raw) < length:  # The sender was killed, and no service acts on half a request.
+            self.close_connection = True
+            return
+        request = self._request(url.query, raw)
         self._respond(*self.service.route(self.command, unquote(url.path), request))
 
-    def _request(self, query):
-        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+    def _request(self, query, raw):
         request = dict(parse_qsl(query))
         request.update(_fields(self.headers.get("Content-Type", ""), raw))
         request.update(_size=len(raw), _auth=self.headers["Authorization"])
