@@ -62,6 +62,13 @@ async def test_files_that_were_declined_can_be_asked_for_again(duo):
     assert notes.read_text() == "mine"
     assert "No file" in (await duo.say("/undo files")).text
 
+async def test_files_from_before_a_clear_are_not_named_again(duo):
+    (duo.home.workspace / "notes.md").write_text("mine")
+    await shell(duo, "rm notes.md")
+    for command in ("/undo", "/deny", "/clear"):
+        await duo.say(command)
+    assert "No file" in (await duo.say("/undo files")).text
+
 
 async def test_what_cannot_be_undone_is_guarded_until_the_owner_allows_it(duo, large):
     assert "Too large to undo" in await shell(duo, "rm -f *")

@@ -43,7 +43,7 @@ class Undo:
 
     async def _offer_again(self, command: Event[Message]) -> str:
         """The owner said no to the last undo's files, or let the question expire."""
-        undone = self._store.mailboxes.latest(command.session_key, Undone)
+        undone = self._store.timeline.latest(command.session_key, Undone)
         offer = await self._offer_files(undone, command.id) if undone else ""
         return offer or "No file of an undone exchange is left to bring back."
 
