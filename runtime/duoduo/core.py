@@ -183,8 +183,9 @@ class Core:
             self.store.projections.checkpoint,
         ]
 
-    def problems(self) -> list[str]:
+    async def problems(self) -> list[str]:
         store = self.store
+        await store.sessions.recheck()
         monitors: list[Callable[[], list[str]]] = [
             store.config.problems,
             store.spine.problems,

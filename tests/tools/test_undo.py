@@ -62,6 +62,7 @@ async def test_files_that_were_declined_can_be_asked_for_again(duo):
     assert notes.read_text() == "mine"
     assert "No file" in (await duo.say("/undo files")).text
 
+
 async def test_files_from_before_a_clear_are_not_named_again(duo):
     (duo.home.workspace / "notes.md").write_text("mine")
     await shell(duo, "rm notes.md")

@@ -147,7 +147,7 @@ async def status(context: Context) -> dict[str, Any]:
     from duoduo.operations.session import list_sessions
 
     core = context.core
-    await core.store.sessions.recheck()
+    problems = await core.problems()
     loop = core.subconscious.status()
     return _down(context) | {
         "running": True,
@@ -160,7 +160,7 @@ async def status(context: Context) -> dict[str, Any]:
         "approvals": len(core.approvals.pending()),
         "settings_changed": core.drift.changed_areas(),
         **(core.daemon.status() if core.daemon else {}),
-        "problems": core.problems(),
+        "problems": problems,
     }
 
 
@@ -175,7 +175,7 @@ async def config(context: Context) -> dict[str, Any]:
     """Show where things live, and each partition's effective schedule and runtime."""
     home = context.home
     core = context.core
-    await core.store.sessions.recheck()
+    problems = await core.problems()
     return {
         "kernel_dir": str(home.kernel),
         "runtime_dir": str(home.root),
@@ -186,7 +186,7 @@ async def config(context: Context) -> dict[str, Any]:
         "instance_descriptors": str(home.kernel / "channels" / "<kind>" / "<id>" / "descriptor.md"),
         "cadence_interval_ms": int(core.subconscious.interval() * 1000),
         "partitions": core.subconscious.config(),
-        "problems": core.problems(),
+        "problems": problems,
     }
 
 

@@ -42,14 +42,13 @@ async def now(
     This calls no model and no service.
     """
     core = context.core
-    if not brief:
-        await core.store.sessions.recheck()
+    problems = [] if brief else await core.problems()
     health = [_sandbox(core), await _model(core), *_spending(core)]
     health += [*_connections(context), *_channels(context)]
     return {
         "working": [_work(core, key, work) for key, work in core.conversations.working.items()],
         "health": [each._asdict() for each in health],
-        "problems": [] if brief else core.problems(),
+        "problems": problems,
     }
 
 

@@ -27,11 +27,11 @@ Handler = Callable[[Event[Message], str], Awaitable[str]]
 
 def recognised(message: Message, origin: Origin) -> Message:
     """Mark a person's message that is a command or a misspelt one. `/etc is full` is neither."""
-    import difflib
-
     match = _COMMAND.fullmatch(message.text)
     if not match or origin not in ("owner", "guest") or message.passive:
         return message
+    import difflib
+
     name = match[1].lower()
     if not difflib.get_close_matches(name, [*COMMANDS, *ALIASES], cutoff=0.75):
         return message

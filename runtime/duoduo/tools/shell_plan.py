@@ -54,12 +54,10 @@ class Plan:
     def wanted_keys(self) -> list[Keys]:
         return [each for each in self.closed_keys if each.is_named_in(self.command)]
 
-    def hidden_keys(self) -> list[Keys]:
-        opened = self.wanted_keys() if self.call.approved else []
-        return [each for each in self.closed_keys if each not in opened]
-
     def hidden(self) -> tuple[Path, ...]:
-        return tuple(path for each in self.hidden_keys() for path in each.paths)
+        opened = self.wanted_keys() if self.call.approved else []
+        closed = [each for each in self.closed_keys if each not in opened]
+        return tuple(path for each in closed for path in each.paths)
 
     def risk(self) -> Unprotected | None:
         """What the command may destroy for good, which the owner must be asked about."""

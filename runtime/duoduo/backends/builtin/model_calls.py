@@ -174,9 +174,8 @@ class ModelCalls:
     def _usage(self, known: Known, completion: Completion, size: int) -> Usage:
         usage = structs.replace(completion.usage, window=known.limits.window)
         if not usage.model and self.server.model != self._turn.setup.model:
-            usage = structs.replace(
-                usage, model=self.server.model.name
-            )  # A fallback is always named.
+            # A fallback is always named.
+            usage = structs.replace(usage, model=self.server.model.name)
         if usage.input is None:
             return structs.replace(usage, estimate=size + words.tokens(completion.text))
         return usage
