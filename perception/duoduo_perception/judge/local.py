@@ -109,6 +109,8 @@ def _subjects_part(exchange: tuple[Remark, ...], scene: Scene) -> Iterator[str]:
         yield "related"
     if thread.brings_a_stranger(text, said):
         yield "stranger"
+    if thread.brings_an_acquaintance(text, said):
+        yield "acquaintance"
     for remark in exchange:
         yield from (f"exchange:{cue}" for cue in _cues(remark, scene))
 

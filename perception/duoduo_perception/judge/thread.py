@@ -34,12 +34,22 @@ _DEFINITE = re.compile(rf"\b(?:the|my|our) (?!{_SELF_EXPLAINING})([\w']+(?: [\w'
 _NAMED_SUBJECT = re.compile(
     r"(?:^|[,.?] |\b(?:where|when|why|what time) ?)(?:'s|is|was|has|did|does|can|will) \^(\w+)"
 )
+_ACQUAINTANCE = re.compile(
+    r"\^(?:miss|mrs?|ms|aunt(?:ie|y)?|uncle|coach)\.? \^(\w+)"
+    r"|\b(?:at|to|from) \^(\w+)'s(?! \^?\w)"
+)
 
 
 def brings_a_stranger(text: str, exchange: str) -> bool:
     """Whether it takes for granted a thing or a person that the assistant was never told of."""
     phrases = _DEFINITE.findall(text) + _NAMED_SUBJECT.findall(text)
     return not all(shares_subject(phrase, exchange) for phrase in phrases)
+
+
+def brings_an_acquaintance(text: str, exchange: str) -> bool:
+    """Whether it names someone as only those who know them would: "Miss Patel", "at Kirsty's"."""
+    names = ["".join(groups) for groups in _ACQUAINTANCE.findall(text)]
+    return not all(shares_subject(name, exchange) for name in names)
 
 
 def shares_subject(text: str, exchange: str) -> bool:
