@@ -72,6 +72,34 @@ def test_a_line_is_a_follow_up_only_to_an_exchange_that_explains_it(asked, answe
     assert not local.addressed(after("will it rain?", "No, it stays dry."))
 
 
+@pytest.mark.parametrize("opening", ["Wait", "Dude", "Dunno", "Twenty", "Tuesday", "Theo", "Toast"])
+def test_an_everyday_word_before_a_question_is_not_the_name(opening):
+    assert not local.addressed(scene(f"{opening}, where is the ketchup?"))
+
+
+@pytest.mark.parametrize("opening", ["Duo", "Judo", "Dude oh"])
+def test_the_name_may_be_clipped_or_slurred(opening):
+    assert local.addressed(scene(f"{opening}, what is the capital of Peru?"))
+
+
+@pytest.mark.parametrize(
+    ("answer", "text", "is_follow_up"),
+    [
+        ("It leaves at four. Shall I book a seat?", "No, don't bother.", True),
+        ("Added. Anything else?", "Yes, butter and a dozen eggs.", True),
+        ("Two pills for a child.", "And for an adult?", True),
+        ("Eight minutes, starting now.", "How long is left?", True),
+        ("Eight minutes, starting now.", "Move it off the heat if it boils over.", False),
+        ("Mary Shelley.", "Is that the one Miss Patel set?", False),
+        ("About thirty-seven degrees.", "Where does it hurt?", False),
+        ("When should I remind you?", "Shh, I'm talking.", False),
+    ],
+)
+def test_the_one_it_answered_goes_on_or_turns_away(answer, text, is_follow_up):
+    exchange = [Remark("V1", "Duoduo, set that up."), Remark("assistant", answer)]
+    assert local.addressed(scene(text, *exchange)) == is_follow_up
+
+
 def test_only_the_one_it_answered_may_change_the_subject_without_its_name():
     def after(*people):
         return scene("How tall is Everest?", *people, Remark("assistant", "It stays dry."))

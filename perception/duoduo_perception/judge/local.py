@@ -88,7 +88,9 @@ def _after_an_answer(recent: list[Remark], scene: Scene) -> Iterator[str]:
     yield "answered"
     yield from _part_in_exchange(scene.earlier, scene)
     answer = recent[-1].text
-    if _QUESTION.search(answer) and not _COURTESY.search(answer):
+    if _COURTESY.search(answer):
+        yield "offered"
+    elif _QUESTION.search(answer):
         yield "prompted"
         if _OPEN_QUESTION.search(answer):
             yield "invited"

@@ -5,6 +5,8 @@ import unicodedata
 
 from duoduo_perception.judge import mishearing
 
+Sounds = dict[str, str]  # Each spelling of the name, and the key of its sound.
+ALIKE = 0.75  # One sound in four may differ from the name's.
 _PUNCTUATION = str.maketrans("、:;—–…。!“”「」@~^=*-‘’", ',,,,,,..""""      \'\'')
 _EVERYDAY = set(
     re.findall(
@@ -13,6 +15,7 @@ _EVERYDAY = set(
         how who what why where are our your hey hi yeah uh good""",
     )
 )
+_OPEN_A_REMARK = {"dude", "dunno", "doctor", "doubtful"}  # These are not far from the default name.
 # The default name in Chinese, with its homophones, outside the idioms that contain the same
 # syllables.
 _HAN = re.compile(
@@ -56,8 +59,11 @@ def _mark_spellings(text: str, spellings: set[str], mark: str) -> str:
 
 
 def _mark_sounds(text: str, spellings: set[str]) -> str:
-    sounds = {mishearing.sound(spelling) for spelling in spellings if spelling.isascii()}
-    sounds.discard("")
+    sounds = {
+        spelling.lower(): mishearing.sound(spelling)
+        for spelling in spellings
+        if spelling.isascii() and mishearing.sound(spelling)
+    }
     for size in (4, 3, 2, 1):
         text = _mark_runs(text, size, sounds)
     return text
@@ -75,7 +81,7 @@ def _tidied(text: str) -> str:
     return " ".join(text.replace("@ '", "@'").split()).strip(' ,"')
 
 
-def _mark_runs(text: str, size: int, sounds: set[str]) -> str:
+def _mark_runs(text: str, size: int, sounds: Sounds) -> str:
     """Replace each run of this many words that sounds like the name."""
     words = list(re.finditer(r"[A-Za-z]+", text))
     for start in range(len(words) - size, -1, -1):
@@ -87,7 +93,7 @@ def _mark_runs(text: str, size: int, sounds: set[str]) -> str:
     return text
 
 
-def _mark_for(text: str, first: int, last: int, sounds: set[str]) -> str:
+def _mark_for(text: str, first: int, last: int, sounds: Sounds) -> str:
     run = text[first:last]
     if not _could_be_name(run):
         return ""
@@ -104,16 +110,30 @@ def _could_be_name(run: str) -> bool:
     return _EVERYDAY.isdisjoint(re.findall(r"\w+", run.lower()))
 
 
-def _sounds_the_same(run: str, sounds: set[str]) -> bool:
+def _sounds_the_same(run: str, sounds: Sounds) -> bool:
     without_stutter = re.sub(r"^(..)\1+$", r"\1\1", mishearing.sound(run))
-    return without_stutter in sounds and not re.search(r"(?i)^a | a$", run)
+    return without_stutter in sounds.values() and not re.search(r"(?i)^a | a$", run)
 
 
-def _sounds_alike(run: str, sounds: set[str]) -> bool:
-    if " " in run or len(run) <= 2:
+def _sounds_alike(run: str, sounds: Sounds) -> bool:
+    if " " in run or len(run) <= 2 or run.lower() in _OPEN_A_REMARK:
         return False
-    return any(mishearing.likeness(mishearing.sound(run), sound) >= 0.65 for sound in sounds)
+    is_clipped = any(spelling.startswith(run.lower()) for spelling in sounds)
+    return is_clipped or any(_is_slurred(run, sound) for sound in sounds.values())
+
+
+def _is_slurred(word: str, sound: str) -> bool:
+    heard = mishearing.sound(word)
+    return _syllables(heard) == _syllables(sound) and mishearing.likeness(heard, sound) >= ALIKE
+
+
+def _syllables(sound: str) -> int:
+    return len(re.findall("[ao]", sound))
 
 
 def _is_set_off(text: str, first: int, last: int) -> bool:
-    return text.startswith((",", "?"), last) or text[:first].lower().endswith("hey ")
+    """Whether the words stand where a name would: before a comma, or apart from a question."""
+    before = text[:first].rstrip().lower()
+    if text.startswith("?", last) and not before[-1:].isalpha():
+        return True
+    return text.startswith(",", last) or before.endswith("hey")
