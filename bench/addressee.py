@@ -26,8 +26,8 @@ def run(data: Path) -> Iterator[str]:
         yield _summary(f"{name}, English", [each for each in verdicts if not each.is_chinese])
         yield _summary(f"{name}, Chinese", [each for each in verdicts if each.is_chinese])
         yield "  " + _by_kind(verdicts)
-    yield f"just after an answer, everyday lines: {_by_kind(_verdicts('everyday'))}"
-    yield f"just after an answer, hard lines: {_by_kind(_verdicts('after_an_answer'))}"
+    for name in ("after_an_answer_tuning", "after_an_answer"):
+        yield f"{name}: {_by_kind(_verdicts(name))}"
     if (data / ACTS).exists():
         yield from _false_wakes(data / ACTS)
 
