@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from duoduo.backends.history import History
-from duoduo.events import B, Event, Input, Reply
+from duoduo.events import B, Event, Input, Line, Reply
 from duoduo.home import Home
 from duoduo.refusal import Failure
 from duoduo.store.keys import EFFORTS, Effort
@@ -76,6 +76,8 @@ class Setup(Struct, frozen=True):
     system: str
     tools: Sequence[Tool] = ()
     background: bool = False  # Nobody is waiting, and the background caps apply.
+    board: Sequence[Line] = ()  # As it stood when the system prompt was made.
+    memory_seq: int = 0  # The last change to memory at that time.
 
 
 class TurnInProgress(Protocol):

@@ -13,6 +13,7 @@ from duoduo.events import Delta, Event, Json, Retrying
 from duoduo.home import kind_of
 from duoduo.sessions.scrollback import ends_stream
 
+EVENTS_AT_ONCE = 16  # In one write.
 MAX_BEHIND = 20_000  # A reader this far behind is cut off. It can ask again with `after`.
 
 
@@ -70,21 +71,23 @@ class Feed(EventSourceResponse):
         ]
         return sorted(unread, key=lambda event: event.seq)
 
-    async def _stream(self) -> AsyncIterator[dict[str, str]]:
+    async def _stream(self) -> AsyncIterator[bytes]:
         for event in self._missed():
             if event.seq > self._start:
                 break
             if self._wants(event.session_key):
                 yield self._frame(event)
         while not (self._overrun and self._queue.empty()):
-            yield self._frame(await self._queue.get())
+            events = [await self._queue.get()]
+            while not self._queue.empty() and len(events) < EVENTS_AT_ONCE:
+                events.append(self._queue.get_nowait())
+            yield b"".join(map(self._frame, events))
 
-    def _frame(self, event: Event) -> dict[str, str]:
+    def _frame(self, event: Event) -> bytes:
         # ASCII keeps U+2028 and its like from splitting the line in a careless reader.
-        frame = {"data": json.dumps(self._data(event))}
-        if event.id:
-            frame["id"] = event.id
-        return frame
+        data = f"data: {json.dumps(self._data(event))}\r\n\r\n"
+        name = f"id: {event.id}\r\n" if event.id else ""
+        return (name + data).encode()
 
     def _data(self, event: Event) -> Json:
         return event.to_json()

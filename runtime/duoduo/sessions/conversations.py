@@ -91,6 +91,8 @@ class Conversations:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        with suppress(Failure):
+            self.runner.spending.store_held()
 
     async def idle(self, key: str) -> None:
         while key in self._workers:
@@ -236,7 +238,7 @@ class Conversations:
         while True:
             turn = await self._begin_turn(work)
             try:
-                reply = await turn.run(turn.setup.settings[keys.TURN_SECONDS])
+                reply = await turn.run_to_reply(turn.setup.settings[keys.TURN_SECONDS])
             except Outage as outage:
                 await self._wait_out(work, turn, outage)
                 continue
@@ -271,6 +273,7 @@ class Conversations:
 
     async def _wait_out(self, work: Work, turn: Turn, outage: Outage) -> None:
         """Returns when the turn should be tried again, and raises if it should not."""
+        self.runner.spending.store_held()
         outages.withdraw(turn, [message for message in work.messages if message.body.no_wait])
         if all(message.body.no_wait for message in work.messages):
             raise outage
@@ -358,9 +361,8 @@ class Conversations:
 
     def _record_answer(self, key: str, answer: Answer) -> Event:
         self.store.projections.catch_up()
-        self.runner.spending.store_held()
         if answer.command is None:
             self.runner.approvals.cancel(key)
         if isinstance(answer, Failed):
             answer = audience.for_its_readers(self.store, key, answer)
-        return self.store.door.record(key, answer)
+        return self.runner.spending.store_with(Event(key, answer))

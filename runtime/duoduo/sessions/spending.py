@@ -3,18 +3,19 @@
 import asyncio
 import hashlib
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import msgspec
 from msgspec import Struct, structs
 
 from duoduo.backends.backend import Usage
 from duoduo.decoding import Cap
-from duoduo.events import Event, ModelUsage, TurnUsage, is_a
+from duoduo.events import B, Event, ModelUsage, TurnUsage, is_a
 from duoduo.refusal import Failure, Refusal
 from duoduo.sessions.owner import tell_owner
 from duoduo.store import keys
@@ -113,29 +114,37 @@ class Spending:
         self._auth_failures = StateFile(store.home.var / "auth-failures.json", _AuthFailures)
         self._days: dict[str, _Day] = defaultdict(_Day)
         self._reading_past = asyncio.Lock()
-        self._held: list[Event[ModelUsage]] = []
+        self._held: list[Event] = []
         store.projections.add(self._project)
 
-    def record_usage(self, session: str, usage: Usage, background: bool) -> None:
-        """A full disk must not cost the answer that has just been paid for."""
+    def hold_usage(self, session: str, usage: Usage, background: bool) -> None:
+        """It is stored with what the call led to, under one fsync, or once the disk has room."""
         self._held.append(Event(session, ModelUsage(background, **structs.asdict(usage))))
-        with suppress(Failure, OSError):
-            self.store_held()
-            if usage.model or usage.input:
-                self._auth_failures.path.unlink(missing_ok=True)
+        if usage.model or usage.input:
+            with suppress(OSError):
+                os.unlink(self._auth_failures.path)
 
     def store_held(self) -> None:
-        """Store the usage for which the disk had no room."""
         if self._held:
-            self._store.door.record_all(self._held)
-            self._held = []
+            self._store_after_held([])
+
+    def store_with(self, draft: Event[B]) -> Event[B]:
+        """Store the usage that is held, and then an event."""
+        return cast("Event[B]", self._store_after_held([draft])[-1])
+
+    def _store_after_held(self, drafts: list[Event]) -> list[Event]:
+        held = self._held
+        self._held = []
+        try:
+            return self._store.door.record_all(held + drafts)
+        except Failure:
+            self._held = held
+            raise
 
     def check(self, background: bool) -> None:
         """Refuse a model call that a cap or a pause forbids."""
         self.store_held()
-        for cap, limit in self._reached():
-            if cap.background and not background:
-                continue
+        for cap, limit in self._reached(background):
             cause = _cap_reached(cap, limit)
             if background:
                 once = f"{self._store.clock.today()} {cap.key.name} {limit}"
@@ -160,7 +169,7 @@ class Spending:
         """Each cap that is reached, and a pause if there is one."""
         tomorrow = self._store.clock.now().date() + timedelta(days=1)
         found = []
-        for cap, limit in self._reached():
+        for cap, limit in self._reached(background=True):
             cause = _cap_reached(cap, limit)
             found.append(Stop(cap.background, cap.key.name, cause, f"{tomorrow}T00:00+00:00"))
         if self._failures() >= MAX_AUTH_FAILURES:
@@ -205,11 +214,16 @@ class Spending:
                 day.add(group, Totals.of(call))
         return day
 
-    def _reached(self) -> Iterator[tuple[CapUse, float]]:
+    def _reached(self, background: bool) -> Iterator[tuple[CapUse, float]]:
+        """Of the caps that apply to work of this kind."""
         settings = self._store.config.host()
+        is_capped = {settings[keys.CAP_TOTAL_USD], settings[keys.CAP_TOTAL_TOKENS]} != {"off"}
+        if not background and not is_capped:
+            return
         for cap in self.caps():
             limit = settings[cap.key]
-            if limit != "off" and cap.used >= limit:
+            applies = background or not cap.background
+            if applies and limit != "off" and cap.used >= limit:
                 yield cap, limit
 
     def _failures(self) -> int:
@@ -223,7 +237,7 @@ class Spending:
     def _project(self, event: Event, place: Place) -> None:
         if is_a(event, ModelUsage):
             row = json.dumps({"session": event.session_key, **event.body.to_json()})
-            self._store.projections.add_row(self._folder / event.ts[:10], event.seq, row)
+            self._store.projections.add_row(f"{self._folder}/{event.ts[:10]}", event.seq, row)
 
 
 def _cap_reached(cap: CapUse, limit: float) -> str:

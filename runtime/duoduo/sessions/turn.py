@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from msgspec import Struct, structs
 
@@ -86,6 +87,15 @@ class Turn:
         self._deadline: Deadline | None = None
 
     async def run(self, seconds: float) -> Reply:
+        """For a turn whose reply is not stored."""
+        try:
+            return await self.run_to_reply(seconds)
+        finally:
+            with suppress(Failure):  # A full disk must not cost the reply that was paid for.
+                self._runner.spending.store_held()
+
+    async def run_to_reply(self, seconds: float) -> Reply:
+        """The last call's usage is still held, to be stored with the answer."""
         try:
             reply = await self._run_within(seconds)
         except Outage as outage:
@@ -185,7 +195,7 @@ class Turn:
     def record(self, body: B, origin: Origin = "internal") -> Event[B]:
         if self.has_narrowed():
             raise Narrowed
-        event = self._door.record(self.session, body, origin=origin, source=self._runtime)
+        event = self._runner.spending.store_with(Event(self.session, body, origin, self._runtime))
         self.history.add(event)
         if isinstance(body, Step):
             self._streamed = ""
@@ -194,7 +204,7 @@ class Turn:
     def record_usage(self, usage: Usage) -> None:
         self.waiting = ""
         self.usages.append(usage)
-        self._runner.spending.record_usage(self.session, usage, self.setup.background)
+        self._runner.spending.hold_usage(self.session, usage, self.setup.background)
 
     def notice(self, text: str, once: str = "") -> None:
         self._door.notice(self.session, text, once=once and f"{self.session} {once}")

@@ -62,11 +62,13 @@ class TurnBuilder:
         permissions = replace(permissions, hosted=history.hosted)
         tools = await self.tools(permissions) if model.capable else []
         board = self.board(permissions)
+        memory_seq = self.memory_pages.ledger.seq
         history.new_rows = self._new_rows(history, board) if model.capable else {}
         began = self._began(history, first)
         system = self.system(settings, permissions, model, began, board, history.new_rows)
         await self._compare_by_meaning(permissions)
-        return Setup(settings, permissions, model, system, tools, is_background(first))
+        background = is_background(first)
+        return Setup(settings, permissions, model, system, tools, background, board, memory_seq)
 
     def system(
         self,
@@ -105,7 +107,8 @@ class TurnBuilder:
         notes.add_news(self._store, permissions.session, self.memory_pages.forgotten())
         notes.add_saved(self._store, messages)
         shown = {name for each in history.inputs() for name in each.body.recalls}
-        board = self.board(permissions)
+        is_unchanged = setup.memory_seq == self.memory_pages.ledger.seq
+        board = setup.board if is_unchanged else self.board(permissions)
         digests = tuple(map(_digest, board))
         if history.boards()[-1:] != [digests]:
             notes.board = digests

@@ -5,7 +5,7 @@ from pathlib import Path
 from duoduo.refusal import Refusal
 
 
-def decode(raw: bytes, path: Path) -> str:
+def decode(raw: bytes, path: Path | str) -> str:
     """Text with no BOM and with LF line ends."""
     try:
         text = raw.decode("utf-8-sig")
@@ -17,7 +17,7 @@ def decode(raw: bytes, path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def read(path: Path) -> str:
+def read(path: Path | str) -> str:
     """A file's text; empty only if there is no such file."""
     try:
         with open(path, "rb", buffering=0) as file:  # A turn reads dozens.

@@ -73,18 +73,18 @@ class Mailboxes:
 
     def inbox(self, session: str) -> list[Event[Message]]:
         """Messages that have no answer yet, oldest first."""
-        waiting = self.load(session, marks(self._folder(session) / "inbox"))
+        waiting = self.load(session, marks(f"{self._folder(session)}/inbox"))
         return [event for event in waiting if is_a(event, Message)]
 
     def outbox(self, session: str) -> list[Event]:
         """Replies and notices that no reader has acknowledged, oldest first."""
-        return self.load(session, marks(self._folder(session) / "outbox"))
+        return self.load(session, marks(f"{self._folder(session)}/outbox"))
 
     def count(self, session: str, box: Box) -> int:
-        return len(marks(self._folder(session) / box))
+        return len(marks(f"{self._folder(session)}/{box}"))
 
     def holds(self, session: str, box: Box, seq: int) -> bool:
-        return (self._folder(session) / box / str(seq)).exists()
+        return os.path.exists(f"{self._folder(session)}/{box}/{seq}")
 
     def backwards(self, session: str, *kinds: type[Payload], after: int = 0) -> Iterator[Event]:
         """A session's events from newest to oldest, of the given kinds if any."""
@@ -93,7 +93,7 @@ class Mailboxes:
             if seq <= after:
                 return
             if not types or event_type in types:
-                yield self._spine.at(place)
+                yield self._spine.recent(seq) or self._spine.at(place)
 
     def newest_first(self, session: str, kind: type[B]) -> Iterator[Event[B]]:
         return (event for event in self.backwards(session, kind) if is_a(event, kind))
@@ -125,9 +125,10 @@ class Mailboxes:
 
     def load(self, session: str, seqs: Collection[int]) -> list[Event]:
         """Some of a session's events, oldest first."""
-        if not seqs:
-            return []
         wanted = set(seqs)
+        recent = [event for event in map(self._spine.recent, sorted(wanted)) if event]
+        if len(recent) == len(wanted):
+            return [event for event in recent if event.session_key == session]
         oldest = min(wanted)
         found = []
         for seq, place, _ in self._places(session):
@@ -165,13 +166,13 @@ class Mailboxes:
         return self._retracted
 
     def _places(self, session: str) -> Iterator[tuple[int, Place, str]]:
-        return map(listed_event, lines_backwards(self._folder(session) / "events"))
+        return map(listed_event, lines_backwards(f"{self._folder(session)}/events"))
 
     def _bucket(self, key: str) -> Path:
         return self._projections.folder / "seen" / key[:2]
 
     def _put(self, folder: Path, box: Box, event: Event) -> None:
-        self._projections.mark(folder / box / str(event.seq))
+        self._projections.mark(f"{folder}/{box}/{event.seq}")
         if box in self._filled:
             self._filled[box].add(folder.name)
 
@@ -180,7 +181,7 @@ class Mailboxes:
         folder = self._folder(event.session_key)
         body = event.body
         projections.add_row(
-            folder / "events", event.seq, f"{place.day} {place.offset} {event.type}"
+            f"{folder}/events", event.seq, f"{place.day} {place.offset} {event.type}"
         )
         for key in body.keys:
             projections.add_row(self._bucket(key), event.seq, key)
@@ -193,10 +194,10 @@ class Mailboxes:
                 self._put(folder, "inbox", event)
             case Reply() | Failed():
                 for message in body.in_reply_to:
-                    projections.unmark(folder / "inbox" / str(seq_of(message)))
+                    projections.unmark(f"{folder}/inbox/{seq_of(message)}")
             case Delivered():
                 for seq in body.events:
-                    projections.unmark(folder / "outbox" / str(seq))
+                    projections.unmark(f"{folder}/outbox/{seq}")
             case Cleared() | Undone() | Redacted() | MemoryChanged() | MessageEdited() if (
                 body.retracts
             ):

@@ -6,6 +6,7 @@ and whatever came after the last checkpoint is replayed at start-up.
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from duoduo.events import Event
@@ -28,9 +29,9 @@ class Projections:
         self.checkpoint_file = StateFile(folder / "checkpoint.json", Cursor)
         self._checkpoint = self.checkpoint_file.load_or(Cursor).seq  # Replaying more is harmless.
         self._behind = True
-        self._rows: dict[Path, list[str]] = {}
-        self._dirty: set[Path] = set()
-        self._rewound: set[Path] = set()
+        self._rows: dict[str, list[str]] = {}
+        self._dirty: set[str] = set()
+        self._rewound: set[str] = set()
 
     def add(self, projection: Projection) -> None:
         """Call this before the first `catch_up`."""
@@ -64,24 +65,26 @@ class Projections:
     def checkpoint(self) -> None:
         if self._behind or self._checkpoint == self.spine.seq:
             return
-        folders = {parent for path in self._dirty for parent in path.parents[:3]}
-        for path in self._dirty | folders:
+        dirty = set(map(Path, self._dirty))
+        folders = {parent for path in dirty for parent in path.parents[:3]}
+        for path in dirty | folders:
             if path.exists():
                 atomic.sync(path)
         self.checkpoint_file.save(Cursor(self.spine.seq))
         self._checkpoint = self.spine.seq
         self._dirty = set()
 
-    def add_row(self, path: Path, seq: int, row: str) -> None:
-        self._rows.setdefault(path, []).append(f"{seq} {row}\n")
+    def add_row(self, path: Path | str, seq: int, row: str) -> None:
+        self._rows.setdefault(str(path), []).append(f"{seq} {row}\n")
 
-    def mark(self, path: Path) -> None:
+    def mark(self, path: Path | str) -> None:
         os.close(self._open(path))
-        self._dirty.add(path.parent)
+        self._dirty.add(os.path.dirname(path))
 
-    def unmark(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
-        self._dirty.add(path.parent)
+    def unmark(self, path: Path | str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        self._dirty.add(os.path.dirname(path))
 
     def _project(self, event: Event, place: Place) -> None:
         for projection in self._projections:
@@ -97,7 +100,7 @@ class Projections:
                 file.write("".join(lines).encode())
             self._dirty.add(path)
 
-    def _rewind(self, path: Path) -> None:
+    def _rewind(self, path: str) -> None:
         """Drop the rows that the replay is about to write again, and any half-written one."""
         self._rewound.add(path)
         excess = 0
@@ -107,14 +110,14 @@ class Projections:
                 break
             excess += len(line)
         if excess:
-            os.truncate(path, path.stat().st_size - excess)
+            os.truncate(path, os.path.getsize(path) - excess)
 
-    def _open(self, path: Path) -> int:
+    def _open(self, path: Path | str) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         try:
             return os.open(path, flags, 0o600)
         except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            Path(path).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             return os.open(path, flags, 0o600)
 
 

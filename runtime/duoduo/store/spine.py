@@ -2,7 +2,6 @@
 
 import asyncio
 import bisect
-import functools
 import io
 import json
 import logging
@@ -25,7 +24,7 @@ from duoduo.refusal import Failure, Refusal
 from duoduo_base import atomic
 
 log = logging.getLogger(__name__)
-RECENT_EVENTS = 8  # A turn looks at its own message and the last answer again and again.
+RECENT_EVENTS = 16  # A turn looks at its own message and the last answer again and again.
 
 
 class Place(Struct, frozen=True):
@@ -54,7 +53,7 @@ class Spine:
         self._firsts: dict[str, int] = {}
         self._file: int | None = None
         self._size = 0
-        self._recent = functools.lru_cache(maxsize=RECENT_EVENTS)(self._read_at)
+        self._recent: dict[int, Event] = {}  # The last that were appended, by number.
         self.seq = 0
         while self._days and not self.seq:
             self.seq = self._mend_tail(self._path(self._days[-1]))
@@ -64,13 +63,18 @@ class Spine:
     def append(self, drafts: Sequence[Event[B]]) -> list[tuple[Event[B], Place]]:
         """Number the events and return once they are on the disk. On failure none is stored."""
         stored = []
+        unaltered = []
         chunk = bytearray()
         try:
             file = self._open_today()
             for seq, draft in enumerate(drafts, self.seq + 1):
                 event = self._numbered(draft, seq)
                 stored.append((event, Place(self._days[-1], self._size + len(chunk))))
-                chunk += _encode(event.to_json()) + b"\n"
+                text = _as_text(event.to_json())
+                line = text.encode(errors="replace")  # Half a surrogate pair cannot be stored.
+                chunk += line + b"\n"
+                if line.decode() == text:
+                    unaltered.append(event)
             self._write(file, chunk)
         except OSError as error:
             advice = f"Free some space in {self.folder} and retry."
@@ -78,7 +82,18 @@ class Spine:
                 "storage_failed", f"Nothing was stored: {error.strerror}. {advice}"
             ) from None
         self.seq += len(stored)
+        for event in unaltered[-RECENT_EVENTS:]:
+            self._keep_recent(event)
         return stored
+
+    def _keep_recent(self, event: Event) -> None:
+        self._recent[event.seq] = event
+        if len(self._recent) > RECENT_EVENTS:
+            del self._recent[next(iter(self._recent))]
+
+    def recent(self, seq: int) -> Event | None:
+        """An event that has just been appended, without a look at the disk."""
+        return self._recent.get(seq)
 
     def _numbered(self, draft: Event[B], seq: int) -> Event[B]:
         ts = draft.ts or self.clock.now().isoformat(timespec="milliseconds")
@@ -97,9 +112,7 @@ class Spine:
         self._size += len(chunk)
 
     def at(self, place: Place) -> Event:
-        return self._recent(place)
 
-    def _read_at(self, place: Place) -> Event:
         path = self._path(place.day)
         with path.open("rb") as file:
             file.seek(place.offset)
@@ -170,6 +183,7 @@ class Spine:
         late = self._patches(end, self.seq, eraser)
         self.close()
         self._patch(late)
+        self._recent = {}
         return [patch.event for patch in patches + late]
 
     async def _patch_growing(self, day: str, patches: list[_Patch]) -> None:
@@ -181,7 +195,6 @@ class Spine:
                 await asyncio.to_thread(lambda: atomic.write(draft, _patched(path, patches, size)))
                 _append_rest(path, size, draft)
                 self.close()
-                self._recent.cache_clear()
                 atomic.move(draft, path)
         finally:
             draft.unlink(missing_ok=True)
@@ -195,7 +208,7 @@ class Spine:
             stored = json.loads(line)
             erased = {**stored, "payload": eraser(event, stored["payload"])}
             if erased != stored:
-                padded = _encode(erased).ljust(len(line) - 1)
+                padded = _as_text(erased).encode(errors="replace").ljust(len(line) - 1)
                 assert len(padded) < len(line)
                 patches.append(_Patch(place, padded, events.from_json(erased)))
         return patches
@@ -203,7 +216,6 @@ class Spine:
     def _patch(self, patches: list[_Patch]) -> None:
         for day, of_the_day in groupby(patches, lambda patch: patch.place.day):
             atomic.write(self._path(day), _patched(self._path(day), of_the_day))
-            self._recent.cache_clear()
 
     def problems(self) -> list[str]:
         torn = [
@@ -303,8 +315,8 @@ def _append_rest(source: Path, start: int, target: Path) -> None:
         new.write(old.read())
 
 
-def _encode(event: Json) -> bytes:
-    return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+def _as_text(event: Json) -> str:
+    return json.dumps(event, ensure_ascii=False, separators=(",", ":"))
 
 
 def _seq_at_start(line: bytes) -> int:
@@ -325,7 +337,7 @@ def _seq_of_whole(line: bytes) -> int:
     return envelope.seq
 
 
-def lines_backwards(path: Path) -> Iterator[bytes]:
+def lines_backwards(path: Path | str) -> Iterator[bytes]:
     """A file's lines from last to first, reading little more than is asked for."""
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
         end = file.seek(0, os.SEEK_END)

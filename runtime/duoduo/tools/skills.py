@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import StrEnum
-from itertools import groupby
 from pathlib import Path
 
 from msgspec import Struct
@@ -120,10 +119,13 @@ def in_prompt(home: Home, loaded: list[Skill]) -> str:
 
 def _rows(skills: list[Skill]) -> Iterator[str]:
     """A long path is given once for all the skills under it."""
-    for root, members in groupby(skills, key=lambda skill: skill.path.parents[1]):
-        yield f"In {root}/NAME/SKILL.md:"
-        for skill in members:
-            yield f"- {skill.path.parent.name}: {skill.description}"
+    last_root = ""
+    for skill in skills:
+        root, folder = os.path.split(os.path.dirname(skill.path))
+        if root != last_root:
+            yield f"In {root}/NAME/SKILL.md:"
+        last_root = root
+        yield f"- {folder}: {skill.description}"
 
 
 def _trusted(path: Path) -> Skill:

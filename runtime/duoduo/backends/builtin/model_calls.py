@@ -1,7 +1,6 @@
 """One turn's calls to one model: fitting the request, sending it, and getting past a refusal."""
 
 import hashlib
-import json
 import re
 from dataclasses import dataclass, replace
 
@@ -9,7 +8,7 @@ from msgspec import structs
 
 from duoduo.backends import compaction, inputs, prices, request
 from duoduo.backends.backend import TurnInProgress, Usage
-from duoduo.backends.builtin import chat_completions
+from duoduo.backends.builtin import chat_completions, provider
 from duoduo.backends.builtin.embedded import Embedded
 from duoduo.backends.builtin.knowledge import Knowledge, Known
 from duoduo.backends.builtin.provider import Completion, Endpoint, Finish, ModelRequest
@@ -206,7 +205,7 @@ class ModelCalls:
 
 def _size_of(tools: object) -> int:
     """Servers write schemas more briefly than JSON does."""
-    return words.tokens(json.dumps(tools, separators=(",", ":"))) * 5 // 6
+    return words.tokens(provider.json_body(tools).decode()) * 5 // 6
 
 
 def _ignore(text: str) -> None:

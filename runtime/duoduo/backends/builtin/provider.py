@@ -119,8 +119,11 @@ def require_event_stream(response: httpx2.Response) -> None:
         raise ValueError("not a stream of events")
 
 
-def json_body(body: Json) -> bytes:
-    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+def json_body(body: object) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # Half a surrogate pair, which only `json` will write.
+        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def decoded(value: object, kind: type[T]) -> T:
