@@ -10,7 +10,7 @@ from pathlib import Path
 from duoduo_base import atomic
 from duoduo_perception.fault import Fault
 
-PACKAGES = ("av", "onnx", "onnxruntime", "piper", "soxr", "websockets")
+PACKAGES = ("av", "onnx", "onnxruntime", "opencc", "piper", "soxr", "websockets")
 SIZES = ("tiny", "base", "small", "medium")
 VOICES = {"en": "en_US-ljspeech-medium", "zh": "zh_CN-huayan-medium"}
 VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")

@@ -68,11 +68,26 @@ class Spotter:
     def _rewritten(self, guess: Guess, replaced: str) -> str:
         """Empty if the name would swallow more words than can have stood for it."""
         most_tokens = len(self._decoder.vocabulary.tokens(replaced)) + 8
-        reading = self._decoder.rest(guess.draft, most_tokens)
-        rest = _without_stutter(reading.text, guess.spelling)
-        if len(rest.split()) < len(replaced.split()) - MAX_WORDS_REPLACED:
+        rest = self._rest(guess, guess.draft, most_tokens)
+        if not guess.before and re.match(r" \w", rest):
+            # With no pause after the name, the decoder takes the "do" of a question for its end.
+            (comma,) = self._decoder.vocabulary.tokens(",")
+            paused = self._rest(guess, self._decoder.extend(guess.draft, comma), most_tokens)
+            if len(paused.split()) > len(rest.split()):
+                rest = f",{paused}"
+        words = replaced.split()
+        swallowed = words[: max(0, len(words) - len(rest.split()))]
+        if not _can_stand_for(swallowed, guess.spelling):
             return ""
         return f"{guess.before} {self._name.title()}{rest}".strip()
+
+    def _rest(self, guess: Guess, draft: Draft, most_tokens: int) -> str:
+        return _without_stutter(self._decoder.rest(draft, most_tokens).text, guess.spelling)
+
+
+def _can_stand_for(words: list[str], spelling: str) -> bool:
+    longest = 2 * len(mishearing.sound(spelling)) + 1
+    return len(words) <= MAX_WORDS_REPLACED and len(mishearing.sound(" ".join(words))) <= longest
 
 
 def _spellings(name: str, taught: Sequence[str]) -> list[str]:

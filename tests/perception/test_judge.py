@@ -77,6 +77,18 @@ def test_an_everyday_word_before_a_question_is_not_the_name(opening):
     assert not local.addressed(scene(f"{opening}, where is the ketchup?"))
 
 
+@pytest.mark.parametrize(
+    "text", ["多多明天天氣怎麼樣", "多多現在幾點了", "多多幫我訂個鬧鐘", "He Duoduo set a timer."]
+)
+def test_a_request_may_be_in_traditional_script_or_follow_a_misheard_greeting(text):
+    assert local.addressed(scene(text))
+
+
+def test_a_garbled_line_that_opens_with_the_name_is_doubtful():
+    assert local.verdict(scene("Key Duoduo sat to time at 4.")).doubtful
+    assert not local.verdict(scene("I asked Duoduo about it yesterday.")).doubtful
+
+
 @pytest.mark.parametrize("opening", ["Duo", "Judo", "Dude oh"])
 def test_the_name_may_be_clipped_or_slurred(opening):
     assert local.addressed(scene(f"{opening}, what is the capital of Peru?"))

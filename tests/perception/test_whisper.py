@@ -57,6 +57,12 @@ def test_the_language_is_detected(whisper):
     assert whisper(spoken(SENTENCE), "auto").decode() == SENTENCE
 
 
+@pytest.mark.parametrize("question", ["do we have milk", "do I need a coat"])
+def test_the_name_does_not_swallow_the_start_of_a_question(whisper, question):
+    heard = whisper(spoken(f"Doo-oh doo-oh, {question}?"), "en", "duoduo").decode()
+    assert heard.startswith(f"Duoduo, {question[:8]}")
+
+
 @pytest.mark.parametrize("samples", [160, 2000, 40_000])
 def test_hiss_of_any_length_holds_no_name(whisper, samples):
     hiss = np.random.default_rng(0).normal(0, 0.01, samples)

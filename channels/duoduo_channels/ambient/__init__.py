@@ -7,7 +7,7 @@ from duoduo_channels.ambient.room import Sending
 channel = Channel(
     "A room that listens and speaks",
     serve="duoduo_channels.ambient.serve:serve",
-    modules=("av", "onnx", "onnxruntime", "piper", "soxr", "websockets"),
+    modules=("av", "onnx", "onnxruntime", "opencc", "piper", "soxr", "websockets"),
     origins=("guest", "task"),
     operations=("channel history", "channel model", "channel ask"),
     variables=commands.VARIABLES,

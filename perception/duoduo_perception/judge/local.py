@@ -39,8 +39,17 @@ def addressed(scene: Scene) -> bool:
 def verdict(scene: Scene) -> Verdict:
     total = sum(evidence(scene).values())
     lowest, highest = DOUBTFUL
-    doubtful = lowest <= total <= highest or (total <= 0 and bool(misheard_name(scene)))
-    return Verdict(total > 0, doubtful)
+    if total > 0:
+        return Verdict(addressed=True, doubtful=total <= highest)
+    doubtful = total >= lowest or _opens_with_the_name(scene) or bool(misheard_name(scene))
+    return Verdict(addressed=False, doubtful=doubtful)
+
+
+def _opens_with_the_name(scene: Scene) -> bool:
+    """The rest may be a request that was written down wrongly."""
+    cues = _cues(scene.last, scene)
+    is_early = "@" in _marked(scene.last, scene).split()[:2]
+    return is_early and cues.isdisjoint({"topic", "reported"})
 
 
 def misheard_name(scene: Scene) -> str:

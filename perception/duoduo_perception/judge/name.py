@@ -1,7 +1,10 @@
 """Finding the assistant's name in a transcript that may have misheard it."""
 
+import functools
 import re
 import unicodedata
+
+import opencc
 
 from duoduo_perception.judge import mishearing
 
@@ -37,6 +40,9 @@ def marked(text: str, name: str, notes: str) -> str:
     `^` starts any other name.
     """
     text = unicodedata.normalize("NFKC", text.replace("...", ",")).translate(_PUNCTUATION)
+    text = _simplified(text)
+    name = _simplified(name)
+    notes = _simplified(notes)
     if is_default(name):
         text = _HAN.sub(" @ ", text)
     taught = set(mishearing.taught(notes, name))
@@ -48,6 +54,16 @@ def marked(text: str, name: str, notes: str) -> str:
     text = _mark_sounds(text, spellings)
     text = _mark_spellings(text, everyday, "=")
     return _tidied(_mark_other_names(text))
+
+
+def _simplified(text: str) -> str:
+    """The cues are in Simplified Chinese, and some transcribers write Traditional."""
+    return re.sub("[一-鿿]+", lambda run: str(_converter().convert(run[0])), text)
+
+
+@functools.cache
+def _converter() -> opencc.OpenCC:
+    return opencc.OpenCC("t2s")
 
 
 def _mark_spellings(text: str, spellings: set[str], mark: str) -> str:
@@ -77,7 +93,9 @@ def _tidied(text: str) -> str:
     text = re.sub(r"\b(?:u+[hm]+|erm?|hm+)\b[,.]?|^[嗯呃额]+[,.]?", "", text)  # Fillers.
     text = re.sub(r"@(?:[ ,]*@)+", "@", text)
     text = re.sub(r" *([,.?]) *", r"\1 ", text)
-    text = re.sub(r"^\W*(?:a|ay|hay|eh),? +(?=@)", "hey ", text)  # The greeting is misheard too.
+    text = re.sub(
+        r"^\W*(?:a|ay|hay|he|hei|eh),? +(?=@)", "hey ", text
+    )  # The greeting is misheard too.
     return " ".join(text.replace("@ '", "@'").split()).strip(' ,"')
 
 
