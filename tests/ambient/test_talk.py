@@ -205,6 +205,20 @@ def test_a_removed_room_loses_its_address_voices_and_talk_and_keeps_its_notes(cl
     again = cli.json("channel", "ambient", "room", "add", "lab")
     assert httpx2.get(room["url"], trust_env=False).status_code == 401
     with opened(again["url"]) as page:
+        assert page.next("room")["lines"] == []
         model.will(call("Recall", query="pin"), "Hello.")
         ask(page, "Hello again")
     assert "4719" not in model.requests[-1].text
+
+
+def test_erased_talk_leaves_the_page_and_is_not_quoted_again(cli, model, room):
+    with opened(room["url"]) as page:
+        page.take()
+        say(page, "V1", "The code is QUOKKA-71.")
+        until(lambda: messages(cli))
+    cli("spine", "redact", "--text", "-", "--yes", input="QUOKKA-71")
+    with opened(room["url"]) as page:
+        assert "QUOKKA" not in str(page.next("room")["lines"])
+        ask(page, "What was said?")
+    assert "The code is" in model.requests[-1].text
+    assert "QUOKKA" not in json.dumps(cli.spine())

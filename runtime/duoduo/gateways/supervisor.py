@@ -1,7 +1,7 @@
 """Starting and stopping channels, each with its socket and its process."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
 
@@ -44,6 +44,12 @@ class Supervisor:
             if not was_enabled:
                 await self.stop(entry.kind)
             raise failure
+
+    async def renew(self, kinds: Iterable[str]) -> None:
+        """Start these channels' processes afresh, so that none remembers what was taken back."""
+        for kind in self._gateways.keys() & kinds:
+            await self._bring_up(channel.find(kind), afresh=True)
+            await self.gateway(kind).first_report(START_SECONDS)  # Status names a failure.
 
     async def _bring_up(self, entry: RegisteredChannel, afresh: bool) -> None:
         async with self._changing:

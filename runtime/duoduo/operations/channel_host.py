@@ -107,7 +107,7 @@ def notice(context: Context, kind: str, session: str, text: str, once: str = "")
 
 
 @operation("channel retire", hidden=True)
-def retire(context: Context, kind: str, session: str) -> bool:
+async def retire(context: Context, kind: str, session: str) -> bool:
     """Empty a session, so that a new conversation under its key starts with nothing."""
     from duoduo.sessions import audience
 
@@ -115,6 +115,8 @@ def retire(context: Context, kind: str, session: str) -> bool:
     store = context.core.store
     if store.sessions.get(session) is not None:
         audience.retire(store, session)
+    if context.supervisor and context.caller.role == "owner":
+        await context.supervisor.renew([kind])
     return True
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import takewhile
 from typing import TYPE_CHECKING, Annotated, Any
 
+from duoduo.home import kind_of
 from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Refusal
 
@@ -117,16 +118,26 @@ async def redact(
     if event_id:
         event = core.store.spine.require(event_id)
         answer = core.store.mailboxes.answer_to(event)
-        return _report(await erasure.erase_event(event, secret), answer)
+        found = await erasure.erase_event(event, secret)
+        await _renew_channels(context, [event, *found.events])
+        return _report(found, answer)
     if not secret:
         raise Refusal("bad_arguments", "Give an event's id, or the secret itself with `--text -`.")
     if yes:
-        return _report(await erasure.erase_text(secret), None)
+        found = await erasure.erase_text(secret)
+        await _renew_channels(context, found.events)
+        return _report(found, None)
     found = await erasure.preview(secret)
     if not found.rows():
         return _report(found, None)
     context.progress("\n  ".join(["This would erase it for good from:", *found.rows()]))
     raise Refusal("not_confirmed", "Nothing has changed yet. Run it again with --yes.")
+
+
+async def _renew_channels(context: Context, erased: "list[Event]") -> None:
+    """A room keeps its recent talk in memory, and would quote it with the next request."""
+    if context.supervisor:
+        await context.supervisor.renew({kind_of(event.session_key) for event in erased})
 
 
 def _report(found: "Found", answer: "Event | None") -> dict[str, Any]:
