@@ -36,8 +36,9 @@ def download(repository: str, name: str, target: Path, progress: Progress) -> No
         source = huggingface_hub.get_hf_file_metadata(url, token=False)
         _resume(source.location, source.size or 0, partial, name, progress)
     except (httpx2.HTTPError, OSError) as error:
-        cause = f"Could not download {repository}: {_cause(error)}."
-        raise DownloadFailed(f"{cause} Another try resumes it.") from None
+        cause = f"Could not download {name} from {repository}: {_cause(error)}."
+        advice = "Check its name." if _status(error) == 404 else "Another try resumes it."
+        raise DownloadFailed(f"{cause} {advice}") from None
     if not _matches(partial, source.etag or ""):
         partial.unlink()
         raise DownloadFailed(f"{name} does not match its checksum, so it was discarded. Try again.")
@@ -81,7 +82,10 @@ def _matches(path: Path, etag: str) -> bool:
 
 
 def _cause(error: Exception) -> str:
+    status = _status(error)
+    return f"the hub answered HTTP {status}" if status else str(error).partition("\n")[0]
+
+
+def _status(error: Exception) -> int | None:
     response = getattr(error, "response", None)
-    if response is not None:
-        return f"the hub answered HTTP {response.status_code}"
-    return str(error).partition("\n")[0]
+    return None if response is None else int(response.status_code)

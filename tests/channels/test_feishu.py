@@ -148,12 +148,21 @@ async def test_what_may_be_a_forward_is_remembered_after_one_tap(duo, chat):
     assert await duo.until(duo.board) == ["I sign as BANANA."]
 
 
+async def test_the_model_is_told_of_a_picture_that_did_not_arrive(duo, model, chat):
+    await chat.start()
+    post = {"content": [[{"tag": "text", "text": "See this"}, {"tag": "img", "image_key": "big"}]]}
+    await chat.say(post, type="post")
+    await duo.until(lambda: model.requests)
+    assert "Part of this message did not arrive" in model.requests[0].user
+
+
 async def test_allow_after_deny_does_not_claim_to_have_allowed(duo, chat):
     await chat.start()
     offered = buttons(await chat.ask("Remember that I sign as BANANA."))
     assert (await chat.click(offered["Deny"]))["toast"]["content"] == "You chose: Deny"
     late = await chat.click(offered["Allow"])
     assert "changed nothing" in late["toast"]["content"]
+    assert "already denied" in late["toast"]["content"]
     assert "You chose" not in str(late)
     assert (await chat.click(offered["Deny"]))["toast"]["content"] == "You chose: Deny"
     assert duo.board() == []

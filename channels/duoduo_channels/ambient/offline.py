@@ -163,6 +163,8 @@ async def _follow(stream: AudioInput, judging: Judging, progress: Progress, put:
             case Utterance():
                 said = Said(report.speaker, report.text, report.start, report.end)
                 put(_printed(await judging.add(said, talk)))
+    if not talk.lines:
+        judging.warn("No speech was heard in it.")
 
 
 def _printed(said: Said) -> dict[str, object]:

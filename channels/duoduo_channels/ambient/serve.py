@@ -87,7 +87,7 @@ class Rooms:
         self._address = address
         self._live: dict[str, LiveRoom] = {}
         self._opening = asyncio.Condition()
-        self._engine_problems = ""
+        self._engine_problems: dict[str, str] = {}  # By engine.
         self.link = Link(host)
 
     def admit(self, page: ServerConnection, request: Request) -> Response | None:
@@ -136,7 +136,7 @@ class Rooms:
             try:
                 await self._follow_health()
             except Fault as fault:
-                await self._report({}, str(fault))
+                await self._report({}, {"": str(fault)})
                 await asyncio.sleep(RECONNECT_SECONDS)
 
     async def _deliver(self, event: Event) -> None:
@@ -153,13 +153,23 @@ class Rooms:
                 details = {name: _standing(engine) for name, engine in engines.items()}
                 await self._report(details, _problems(engines))
 
-    async def _report(self, details: dict[str, str], problems: str) -> None:
+    async def _report(self, details: dict[str, str], problems: dict[str, str]) -> None:
         self._engine_problems = problems
         for live in self._live.values():
-            live.show_problem("engines", problems)
+            self._show_engines(live)
+        listed = {"legs": "\n".join(problems.values())}
         await self.link.call(
-            "channel report", kind=self._host.kind, details=details, problems={"legs": problems}
+            "channel report", kind=self._host.kind, details=details, problems=listed
         )
+
+    def _show_engines(self, live: LiveRoom) -> None:
+        """Another room's voice is not this one's concern."""
+        shown = [
+            problem
+            for name, problem in self._engine_problems.items()
+            if not name.startswith("speech ") or name == f"speech {live.settings.voice}"
+        ]
+        live.show_problem("engines", "\n".join(shown))
 
     def _room(self, request: Request) -> Room | None:
         path, _, query = request.path.partition("?")
@@ -174,7 +184,7 @@ class Rooms:
                 settings = await asyncio.to_thread(room.settings)
                 live = LiveRoom(room, settings, self.link, self._address)
                 await live.restore()
-                live.show_problem("engines", self._engine_problems)
+                self._show_engines(live)
                 self._live[room.session] = live
                 self._opening.notify_all()
         return self._live[room.session]
@@ -222,8 +232,8 @@ async def _obey(live: LiveRoom, page: ServerConnection, request: FromPage | byte
             microphone.playback.progress(request.id, request.share)
 
 
-def _problems(engines: dict[str, EngineHealth]) -> str:
-    return "\n".join(f"{name}: {each.problem}" for name, each in engines.items() if each.problem)
+def _problems(engines: dict[str, EngineHealth]) -> dict[str, str]:
+    return {name: f"{name}: {each.problem}" for name, each in engines.items() if each.problem}
 
 
 def _standing(engine: EngineHealth) -> str:

@@ -25,6 +25,7 @@ _SCOPES = {
     "im:message.group_msg": (),
     "im:resource": ("im:resource:upload",),
 }
+_CARDS = "cardkit:card:write"
 _NOT_SAID = Check(None, "Feishu's answer does not say.")
 
 
@@ -169,7 +170,10 @@ async def _scopes(api: Api) -> Check:
     lacking = [name for name, others in _SCOPES.items() if granted.isdisjoint([name, *others])]
     if lacking:
         return Check(False, f"grant {', '.join(lacking)}, and release again.")
-    return Check(True, "messages, quotations in groups and files are allowed.")
+    allowed = "messages, quotations in groups and files are allowed."
+    if _CARDS not in granted:
+        return Check(True, f"{allowed} Process cards would also need {_CARDS}.")
+    return Check(True, allowed)
 
 
 async def _encryption(api: Api) -> Check:

@@ -85,8 +85,7 @@ class Approvals:
         pending = {request.id: request for request in self.pending()}
         request = pending.get(approval_id.strip().lower())
         if request is None:
-            cause = f"Nothing is waiting under {approval_id[:40]!r}; it may have expired."
-            raise Refusal("unknown_approval", cause)
+            raise Refusal("unknown_approval", self._why_not_waiting(approval_id))
         if always and not request.body.rule:
             cause = "This step is asked about every time. Allow it once, or deny it."
             raise Refusal("sensitive_step", cause)
@@ -98,6 +97,13 @@ class Approvals:
         applying = self._applying.get(request.id)
         report = await asyncio.shield(applying) if applying else ""
         return f"{decision.capitalize()}. {report}".strip()
+
+    def _why_not_waiting(self, approval_id: str) -> str:
+        request = self._store.spine.find(approval_id.strip().lower())
+        decision = self.decision(request) if is_a(request, ApprovalRequested) else None
+        if decision is None:
+            return f"Nothing is waiting under {approval_id[:40]!r}."
+        return f"That request is already {decision}."
 
     async def close(self) -> None:
         """What has been allowed is finished first."""

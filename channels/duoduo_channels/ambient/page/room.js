@@ -137,6 +137,9 @@ function claimButton(id) {
   return button;
 }
 
+// The newest line stays in view when the window changes size, as when a phone turns or shows its keyboard.
+new ResizeObserver(() => $("lines").scrollTop = $("lines").scrollHeight).observe($("lines"));
+
 function show(row) {
   const lines = $("lines"), following = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 80;
   lines.append(row);
