@@ -1,17 +1,21 @@
-"""The socket client. It uses the standard library alone, so that a command starts quickly."""
+"""The socket client. It speaks through `httptools`, since `http.client` is slow to import."""
 
-import http.client
 import json
 import os
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import httptools
+
 from duoduo.home import Home
 from duoduo.refusal import Failure
+
+RECEIVE_BYTES = 65_536
+_UNQUOTED = "/?&=%+:"  # Anything else in a path could break the request's first line.
 
 
 class DaemonDown(Failure):
@@ -90,40 +94,64 @@ class Client:
         return connection
 
     def _open(self, method: str, path: str, body: object = None) -> "Stream":
-        connection = http.client.HTTPConnection("duoduo")
-        connection.sock = self._connect()
+        content = b"" if body is None else json.dumps(body).encode()
+        head = (
+            f"{method} {quote(path, safe=_UNQUOTED)} HTTP/1.1\r\nHost: duoduo\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
+        )
+        stream = Stream(self._connect())
         try:
-            content = None if body is None else json.dumps(body).encode()
-            connection.request(method, path, content, {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            if response.status >= 400:
-                with closing(connection):
-                    raise Failure.from_json(json.loads(response.read())["error"])
-        except (OSError, http.client.HTTPException):
-            connection.close()
-            raise DaemonDown(reached=True) from None
-        return Stream(connection, response)
+            if stream.ask(head.encode() + content) >= 400:
+                raise Failure.from_json(json.loads(stream.read())["error"])
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+
+class _Response:
+    """What the parser has found so far. It calls the `on_` methods."""
+
+    def __init__(self) -> None:
+        self.has_head = False
+        self.body = bytearray()
+        self.is_whole = False
+
+    def on_headers_complete(self) -> None:
+        self.has_head = True
+
+    def on_body(self, part: bytes) -> None:
+        self.body += part
+
+    def on_message_complete(self) -> None:
+        self.is_whole = True
 
 
 class Stream:
-    def __init__(
-        self, connection: http.client.HTTPConnection, response: http.client.HTTPResponse
-    ) -> None:
+    def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._response = response
+        self._response = _Response()
+        self._parser = httptools.HttpResponseParser(self._response)
+
+    def ask(self, request: bytes) -> int:
+        """Send the request, and return the answer's status."""
+        try:
+            self._connection.sendall(request)
+        except OSError:
+            raise DaemonDown(reached=True) from None
+        while not self._response.has_head:
+            self._receive()
+        return self._parser.get_status_code()
 
     def read(self) -> bytes:
-        try:
-            return self._response.read()
-        except (OSError, http.client.HTTPException):
-            raise DaemonDown(reached=True) from None
+        while not self._response.is_whole:
+            self._receive()
+        return bytes(self._response.body)
 
     def lines(self) -> Iterator[bytes]:
-        try:
-            while line := self._response.readline():
+        with suppress(DaemonDown):
+            while line := self._line():
                 yield line
-        except (OSError, http.client.HTTPException):
-            return
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Server-sent events, until the daemon goes away."""
@@ -132,5 +160,25 @@ class Stream:
                 yield json.loads(line.removeprefix(b"data:"))
 
     def close(self) -> None:
-        self._response.close()
         self._connection.close()
+
+    def _line(self) -> bytes:
+        """Empty at the end of the body."""
+        body = self._response.body
+        length = body.find(b"\n") + 1
+        while not length and not self._response.is_whole:
+            searched = len(body)
+            self._receive()
+            length = body.find(b"\n", searched) + 1
+        line = bytes(body[: length or len(body)])
+        del body[: len(line)]
+        return line
+
+    def _receive(self) -> None:
+        try:
+            received = self._connection.recv(RECEIVE_BYTES)
+            self._parser.feed_data(received)
+        except (OSError, httptools.HttpParserError):
+            raise DaemonDown(reached=True) from None
+        if not received:
+            raise DaemonDown(reached=True)
