@@ -26,6 +26,16 @@ def write(path: Path, content: str | bytes, *, durable: bool = True) -> None:
         os.close(folder)
 
 
+def write_draft(path: Path, content: bytes) -> None:
+    """Write a private file that is about to be moved, so that its name need not be durable."""
+    make_folder(path.parent)
+    path.unlink(missing_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, PRIVATE), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def write_in(
     folder: int,
     name: str,

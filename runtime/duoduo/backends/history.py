@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import assert_never
+from typing import assert_never, cast
 
 from duoduo.events import (
     ApprovalRequested,
+    B,
     Body,
     Bookkeeping,
     Cleared,
@@ -27,6 +28,7 @@ from duoduo.events import (
     is_a,
     is_answer,
 )
+from duoduo.model_message import ModelMessage
 
 # What `rebuild` must be given.
 READ = (
@@ -53,6 +55,9 @@ class History:
     # Rows of the board that the system prompt lacks, by digest. The turn's builder sets them.
     new_rows: dict[str, str] = field(default_factory=dict, compare=False)
     hosted: bool = field(default=False, compare=False)  # Its model is. The builder sets this too.
+    # What old events were last turned into for a model, by number, and under which conditions.
+    encoded: dict[int, ModelMessage] = field(default_factory=dict, compare=False)
+    encoded_under: object = field(default=None, compare=False)
 
     @property
     def runtime(self) -> str:
@@ -96,12 +101,12 @@ class History:
         return [shown.body.board for shown in self.inputs() if shown.body.board is not None]
 
     def inputs(self) -> list[Event[Input]]:
-        return [event for event in self.events if is_a(event, Input)]
+        return _of_kind(self.events, Input)
 
     def fleeting(self) -> list[Event[ToolResult]]:
         """The outlines and pictures of pages and windows that are still sent, oldest first."""
         outdated = set(self.left_out().outdated)
-        results = [event for event in self.events if is_a(event, ToolResult)]
+        results = _of_kind(self.events, ToolResult)
         return [each for each in results if each.body.facts.fleeting and each.seq not in outdated]
 
     def live(self) -> list[Event]:
@@ -158,6 +163,10 @@ def rebuild(newest_first: Iterable[Event], find: Callable[[str], Event | None]) 
             if is_a(message, Message):
                 history.messages[name] = message
     return history
+
+
+def _of_kind(events: list[Event], kind: type[B]) -> list[Event[B]]:
+    return cast("list[Event[B]]", [event for event in events if isinstance(event.body, kind)])
 
 
 def _belongs(body: Body) -> bool:

@@ -69,7 +69,7 @@ def blocks(history: History, files: Path, limits: ModelLimits) -> list[Block]:
     found: list[Block] = []
     for index, event in enumerate(history.events):
         if is_a(event, Input):
-            found.append(Block(event, event.seq, [encoder.user(event)]))
+            found.append(Block(event, event.seq, [encoder.kept_user(event)]))
         elif is_a(event, Step):
             found.append(encoder.step(event, _until_next_step(history.events, index)))
         elif is_answer(event) and found and not is_answer(found[-1].first):
@@ -140,6 +140,22 @@ class _Encoder:
         self._limits = limits
         self._left_out = history.left_out(limits.left_out)
         self._withdrawn = Withheld(events=self._left_out.events)
+        conditions = (self._left_out.events, history.hosted, history.new_rows, history.compaction)
+        if history.encoded_under != conditions:
+            history.encoded_under = conditions
+            history.encoded = {}
+
+    def kept_user(self, shown: Event[Input]) -> ModelMessage:
+        """Plain messages are encoded once, and not again for each later call."""
+        history = self._history
+        if shown.seq in history.encoded:
+            return history.encoded[shown.seq]
+        message = self.user(shown)
+        has_files = any(said.body.attachments for said in history.said(shown))
+        takes_new_rows = bool(history.new_rows) and shown is history.inputs()[0]
+        if not has_files and not takes_new_rows:
+            history.encoded[shown.seq] = message
+        return message
 
     def user(self, shown: Event[Input]) -> ModelMessage:
         text = inputs.input_text(

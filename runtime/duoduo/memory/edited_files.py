@@ -33,8 +33,8 @@ def replace(path: Path, expected: bytes, content: bytes) -> bool:
     """Replace a file that still holds what was read. Returns False if it no longer does."""
     real = Path(os.path.realpath(path))
     draft = real.with_name(f".{real.name}.tmp")
-    atomic.write(draft, content)  # The slow part comes before the comparison.
     try:
+        atomic.write_draft(draft, content)  # The slow part comes before the comparison.
         return _swap(draft, real, expected) if real.exists() else _create(draft, real, expected)
     except (FileNotFoundError, FileExistsError):
         return False

@@ -76,9 +76,13 @@ class Page:
 
     def _rows_among(self, ids: Collection[str]) -> list[PageRow]:
         """A long page seldom has the one line that is looked for, and a search tells quickly."""
-        if not ids or (len(ids) == 1 and next(iter(ids)) not in self.text.lower()):
+        if not ids or (len(ids) == 1 and not self._may_hold(*ids)):
             return []
         return [row for row in self.rows(among=ids) if row.id in ids]
+
+    def _may_hold(self, line_id: str) -> bool:
+        """Bytes change their case far more quickly than text does."""
+        return line_id.encode() in self.text.encode(errors="replace").lower()
 
 
 class Edit(NamedTuple):

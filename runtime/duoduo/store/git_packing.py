@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from duoduo.store import locks
@@ -29,9 +30,11 @@ def start_if_due(kernel: Path) -> None:
 
 
 def _loose_objects(kernel: Path) -> int:
-    folders = [kernel / ".git" / "objects" / name for name in _SAMPLED]
-    sampled = sum(len(list(folder.glob("*"))) for folder in folders)
-    return sampled * 256 // len(folders)
+    sampled = 0
+    for name in _SAMPLED:
+        with suppress(FileNotFoundError):
+            sampled += len(os.listdir(f"{kernel}/.git/objects/{name}"))
+    return sampled * 256 // len(_SAMPLED)
 
 
 def _pack(kernel: Path, held: int) -> None:

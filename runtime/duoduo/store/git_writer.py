@@ -1,6 +1,8 @@
 """Writing to the kernel's Git repository. One thread does all of it, one commit after another."""
 
+import hashlib
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +15,9 @@ from pygit2.enums import DiffOption, FileMode, RepositoryOpenFlag
 from duoduo.refusal import Failure
 from duoduo.store.changed_files import Version, stamp_of
 from duoduo.store.secrets import Mask
+from duoduo_base import atomic
 
+LONG_PAGE = 32_000  # In bytes. Compressing a longer one would take much of its commit's time.
 Entries = dict[str, pygit2.IndexEntry | None]  # By path. None for a file that is gone.
 
 
@@ -130,9 +134,9 @@ class GitWriter:
         index = repository.index
         name = version.name
         path = self._kernel / name
-        if version.content is not None and stamp_of(path) != version.stamp:
-            blob = repository.create_blob(version.content)
-            index.add(pygit2.IndexEntry(name, blob, FileMode.BLOB))
+        content = version.content
+        if content is not None and (len(content) > LONG_PAGE or stamp_of(path) != version.stamp):
+            index.add(pygit2.IndexEntry(name, self._store_plainly(content), FileMode.BLOB))
         elif path.is_file() or os.path.islink(path):
             index.add(name)
         else:
@@ -141,6 +145,14 @@ class GitWriter:
             return None
         entry: pygit2.IndexEntry = index[name]
         return entry
+
+    def _store_plainly(self, content: bytes) -> pygit2.Oid:
+        """A loose object that is not compressed, which libgit2 cannot write. Packing shrinks it."""
+        stored = b"blob %d\0%s" % (len(content), content)
+        digest = hashlib.sha1(stored, usedforsecurity=False).hexdigest()
+        path = self._git / "objects" / digest[:2] / digest[2:]
+        atomic.write(path, zlib.compress(stored, level=0))
+        return pygit2.Oid(hex=digest)
 
     def _write(
         self,

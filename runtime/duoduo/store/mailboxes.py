@@ -172,7 +172,12 @@ class Mailboxes:
         return self._projections.folder / "seen" / key[:2]
 
     def _put(self, folder: Path, box: Box, event: Event) -> None:
-        self._projections.mark(f"{folder}/{box}/{event.seq}")
+        mark = f"{folder}/{box}/{event.seq}"
+        if is_answer(event) and event.body.in_reply_to:
+            answered = seq_of(event.body.in_reply_to[0])
+            self._projections.move_mark(f"{folder}/inbox/{answered}", mark)
+        else:
+            self._projections.mark(mark)
         if box in self._filled:
             self._filled[box].add(folder.name)
 

@@ -86,6 +86,15 @@ class Projections:
             os.unlink(path)
         self._dirty.add(os.path.dirname(path))
 
+    def move_mark(self, old: str, new: str) -> None:
+        """A file system makes a new file far more slowly than it renames one."""
+        try:
+            os.rename(old, new)
+        except FileNotFoundError:  # The old mark, or the new one's folder, is not there.
+            self.mark(new)
+            self.unmark(old)
+        self._dirty.update(map(os.path.dirname, (old, new)))
+
     def _project(self, event: Event, place: Place) -> None:
         for projection in self._projections:
             projection(event, place)

@@ -51,6 +51,8 @@ def encode(prompt: Prompt, dialect: Dialect = _PLAIN) -> list[Json]:
     encoded: list[Json] = [{"role": "system", "content": prompt.system}]
     for message in prompt.messages:
         match message.role:
+            case "assistant" if _is_plain(message) and dialect.reasoning_content != "always":
+                encoded.append({"role": "assistant", "content": message.text or None})
             case "user":
                 _add_user(encoded, message.content, dialect)
             case "assistant":
@@ -96,6 +98,10 @@ def _body(request: ModelRequest) -> Json:
     if dialect.stream_usage:
         body["stream_options"] = {"include_usage": True}
     return body
+
+
+def _is_plain(message: ModelMessage) -> bool:
+    return len(message.parts) == 1 and isinstance(message.parts[0], Text)
 
 
 def _mark_for_cache(messages: list[Json]) -> None:

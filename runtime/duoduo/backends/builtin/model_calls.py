@@ -82,13 +82,14 @@ class ModelCalls:
     ) -> Completion:
         fitted = await compaction.fit(self._turn, limits, self._tools_size, self._summariser(known))
         sent = Prompt(fitted.system, fitted.messages + correction)
-        asked = replace(self._request(known, sent, self._tools_size), tools=self._tools)
+        size = request.size(sent) + self._tools_size
+        asked = replace(self._request(known, sent, size), tools=self._tools)
         if known.dialect.effort == "send":
             asked = replace(asked, effort=self._effort)
         if known.dialect.caching:
             session = self._turn.setup.permissions.session
             asked = replace(asked, cache_key=hashlib.sha256(session.encode()).hexdigest()[:32])
-        completion = await self._send(known, asked, streams=True)
+        completion = await self._send(known, asked, size, streams=True)
         if completion.finish == Finish.FILTERED and not completion.text.strip():
             complaint = Complaint(400, "content filter", ("content_filter",))
             raise Rejected(complaint, f"A content filter stopped {asked.model} from answering.")
@@ -98,9 +99,11 @@ class ModelCalls:
         async def summarise(text: str, words_allowed: int) -> str:
             instructions = prompt(self._connections.store.home, "compact", words=words_allowed)
             sent = Prompt(instructions, (from_user(text),))
+            size = request.size(sent)
             while True:
                 try:
-                    completion = await self._send(known, self._request(known, sent), streams=False)
+                    asked = self._request(known, sent, size)
+                    completion = await self._send(known, asked, size, streams=False)
                 except Rejected as rejection:
                     if not await self._adapt(known, rejection.complaint):
                         raise
@@ -109,9 +112,9 @@ class ModelCalls:
 
         return summarise if self.server.model.capable else None
 
-    def _request(self, known: Known, sent: Prompt, tools_size: int = 0) -> ModelRequest:
+    def _request(self, known: Known, sent: Prompt, size: int) -> ModelRequest:
         window = known.limits.window
-        left = max(MIN_OUTPUT_TOKENS, window - request.size(sent) - tools_size)
+        left = max(MIN_OUTPUT_TOKENS, window - size)
         limits = [left, self._affordable, known.dialect.max_output, known.facts.max_output]
         max_output = min(filter(None, limits))
         return ModelRequest(self.server.model.name, sent, known.dialect, window, max_output)
@@ -136,9 +139,10 @@ class ModelCalls:
             return True
         return complaint.reason not in (Reason.KEY, Reason.FILTER) and known.learn(complaint)
 
-    async def _send(self, known: Known, asked: ModelRequest, streams: bool) -> Completion:
+    async def _send(
+        self, known: Known, asked: ModelRequest, size: int, streams: bool
+    ) -> Completion:
         self._turn.step(counts=False)
-        size = request.size(asked.prompt) + (self._tools_size if asked.tools else 0)
         place = self.server.place
 
         async def attempt(endpoint: Endpoint) -> Completion:
