@@ -55,6 +55,7 @@ class Environment:
         self._content = b""  # Of the file, when it was last read without a fault.
         self._written: dict[str, str] = {}
         self._stored: dict[str, str] = {}
+        self._network: dict[str, str] | None = None  # As of that reading.
 
     def is_ours(self, name: str) -> bool:
         """Whether a variable is duoduo's or a channel's. No other program is given those."""
@@ -71,6 +72,7 @@ class Environment:
             self._written = self._parse(content)
             self._stored = _all_visible(self._written)
             self._content = content
+            self._network = None
         return self._stored
 
     def get(self, name: str, default: str = "") -> str:
@@ -92,7 +94,10 @@ class Environment:
 
     def network(self) -> dict[str, str]:
         """The proxies and certificates, as variables for any program that connects."""
-        return network.variables(self.process, self._last_readable())
+        stored = self._last_readable()
+        if self._network is None:
+            self._network = network.variables(self.process, stored)
+        return dict(self._network)
 
     def for_child(self) -> dict[str, str]:
         """The environment of a program of the owner's that duoduo starts."""

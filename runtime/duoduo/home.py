@@ -46,6 +46,10 @@ class Home:
         """A conversation's state."""
         return _session(self.var, session)
 
+    def files(self, session: str) -> Path:
+        """A conversation's attachments and long tool output."""
+        return _files(self.var, session)
+
 
 def kind_of(session: str) -> str:
     """A session key is `KIND:ID`. A key with no kind belongs to a script on the socket API."""
@@ -74,6 +78,11 @@ def _session(var: Path, session: str) -> Path:
     """The checksum keeps keys apart where file names ignore case."""
     name = _file_name(session.replace(":", "-", 1))
     return var / "sessions" / f"{name}-{_checksum(session)}"
+
+
+@functools.lru_cache(maxsize=256)
+def _files(var: Path, session: str) -> Path:
+    return var / "files" / _session(var, session).name
 
 
 def _file_name(text: str) -> str:

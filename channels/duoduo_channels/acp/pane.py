@@ -67,7 +67,7 @@ class Pane:
         self._name = name
         self._workspace = workspace
         home = link.host.home
-        self._display = Display(workspace, home.var / "files" / home.session(self.session).name)
+        self._display = Display(workspace, home.files(self.session))
         self._start = {"unread": "1"}
         self._follower: asyncio.Task[None] | None = None
         self._following = False

@@ -1,4 +1,4 @@
-"""From stored history to a prompt that any server accepts. These are pure functions."""
+"""From stored history to a prompt that any server accepts."""
 
 import json
 from collections.abc import Iterable
@@ -68,12 +68,15 @@ def blocks(history: History, files: Path, limits: ModelLimits) -> list[Block]:
     encoder = _Encoder(history, files, limits)
     found: list[Block] = []
     for index, event in enumerate(history.events):
-        if is_a(event, Input):
+        if event.seq in history.encoded:
+            found.append(Block(event, event.seq, [history.encoded[event.seq]]))
+        elif is_a(event, Input):
             found.append(Block(event, event.seq, [encoder.kept_user(event)]))
         elif is_a(event, Step):
             found.append(encoder.step(event, _until_next_step(history.events, index)))
         elif is_answer(event) and found and not is_answer(found[-1].first):
-            found.append(Block(event, event.seq, [encoder.answer(event)]))
+            history.encoded[event.seq] = encoder.answer(event)
+            found.append(Block(event, event.seq, [history.encoded[event.seq]]))
     return found
 
 
@@ -140,7 +143,7 @@ class _Encoder:
         self._limits = limits
         self._left_out = history.left_out(limits.left_out)
         self._withdrawn = Withheld(events=self._left_out.events)
-        conditions = (self._left_out.events, history.hosted, history.new_rows, history.compaction)
+        conditions = (limits, self._left_out, history.hosted, history.new_rows, history.compaction)
         if history.encoded_under != conditions:
             history.encoded_under = conditions
             history.encoded = {}
@@ -148,8 +151,6 @@ class _Encoder:
     def kept_user(self, shown: Event[Input]) -> ModelMessage:
         """Plain messages are encoded once, and not again for each later call."""
         history = self._history
-        if shown.seq in history.encoded:
-            return history.encoded[shown.seq]
         message = self.user(shown)
         has_files = any(said.body.attachments for said in history.said(shown))
         takes_new_rows = bool(history.new_rows) and shown is history.inputs()[0]

@@ -118,7 +118,7 @@ class Conversation:
         names = [each["file"] for each in event["payload"].get("attachments", ())]
         if self.link:
             return [self.link.fetch(self.key, name) for name in names]
-        folder = self.home.var / "files" / self.home.session(self.key).name
+        folder = self.home.files(self.key)
         return [folder / name for name in names]
 
     def _comes_back(self) -> bool:

@@ -242,6 +242,10 @@ class Conversations:
             except Outage as outage:
                 await self._wait_out(work, turn, outage)
                 continue
+            if not turn.history.compaction and all(
+                is_a(each, Input) for each in turn.history.live()
+            ):
+                return reply  # No tool has run.
             results = self.store.timeline.open_turn(turn.session, ToolResult)
             attached = tuple(filter(None, [result.body.facts.attachment for result in results]))
             silent = reply.silent and not attached

@@ -129,7 +129,7 @@ class Door:
 
     def files(self, session: str) -> Path:
         """Where a session's attachments and long tool output are kept."""
-        return self._home.var / "files" / self._home.session(session).name
+        return self._home.files(session)
 
     def _stamp(self, draft: Event[B], mask: Mask) -> Event[B]:
         payload = mask(draft.body.to_json())

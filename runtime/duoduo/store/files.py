@@ -8,7 +8,7 @@ from duoduo.refusal import Refusal
 def decode(raw: bytes, path: Path | str) -> str:
     """Text with no BOM and with LF line ends."""
     try:
-        text = raw.decode("utf-8-sig")
+        text = raw.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise Refusal(
@@ -20,9 +20,14 @@ def decode(raw: bytes, path: Path | str) -> str:
 def read(path: Path | str) -> str:
     """A file's text; empty only if there is no such file."""
     try:
-        with open(path, "rb", buffering=0) as file:  # A turn reads dozens.
-            return decode(file.readall(), path)
+        return decode(content_of(path), path)
     except FileNotFoundError:
         return ""
     except OSError as error:
         raise Refusal("unreadable_file", f"{path} cannot be read: {error.strerror}.") from None
+
+
+def content_of(path: Path | str) -> bytes:
+    """Quicker than `Path.read_bytes`, for the dozens of small files that a turn reads."""
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from duoduo.clock import Clock
 from duoduo.environment import Environment
 from duoduo.refusal import Failure, Refusal
-from duoduo.store import locks
+from duoduo.store import files, locks
 from duoduo.store.changed_files import ChangedFiles, Stamp, stamp_of
 from duoduo.store.secrets import Mask
 
@@ -70,7 +70,7 @@ class KernelRepository:
         with suppress(FileNotFoundError, NotADirectoryError):
             for name in _UNFINISHED.keys() & os.listdir(self._git):
                 return f"is in the middle of {_UNFINISHED[name]}"
-            if not (self._git / "HEAD").read_bytes().startswith(b"ref:"):
+            if not files.content_of(f"{self._git}/HEAD").startswith(b"ref:"):
                 return "is on a detached HEAD"
         return ""
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from duoduo.decoding import VERSION, check_version, decode
 from duoduo.refusal import Failure, Refusal
+from duoduo.store import files
 from duoduo_base import atomic
 
 
@@ -42,7 +43,7 @@ def write_state(path: Path, state: Struct) -> None:
 def read_state(path: Path, kind: type[S]) -> S | None:
     """None only if there is no such file."""
     try:
-        return decode_state(path.read_bytes(), kind, path)
+        return decode_state(files.content_of(path), kind, path)
     except FileNotFoundError:
         return None
     except OSError as error:
