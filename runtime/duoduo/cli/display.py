@@ -16,6 +16,7 @@ from duoduo.wording import gist, local_minute, plural
 
 BRIEF_LINES = 3
 RECENT_ENTRIES = 10
+MAX_SESSIONS = 40
 
 
 class Said(Struct):
@@ -114,9 +115,12 @@ def recent(history: list[Said]) -> Iterator[RenderableType]:
 
 def sessions(listed: list[Listed], current: str) -> Text:
     rows = []
-    for number, each in enumerate(listed, 1):
+    for number, each in enumerate(listed[:MAX_SESSIONS], 1):
         mark = "*" if each.key == current else " "
-        rows.append(f"{mark}{number:>3}  {local_minute(each.ts)}  {each.title}  ({each.folder})")
+        when = local_minute(each.ts) if each.ts else "unreadable"
+        rows.append(f"{mark}{number:>3}  {when}  {each.title}  ({each.folder})")
+    if len(listed) > MAX_SESSIONS:
+        rows.append("There are older ones too.")
     rows.append("Switch with /sessions and a number, or words of a title.")
     return note("\n".join(rows), "")
 

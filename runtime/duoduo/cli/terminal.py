@@ -209,13 +209,25 @@ class Terminal:
 
     def _sessions(self, wanted: str) -> None:
         if not wanted or not self._listed:
-            rows = self._conversation.operate("session recent")
-            self._listed = msgspec.convert(rows, list[Listed])
+            self._listed = self._recent(display.MAX_SESSIONS + 1)
         if not wanted:
             self._print(display.sessions(self._listed, self._conversation.key))
             return
-        chosen = _choose(self._listed, wanted)
+        chosen = self._choose(wanted)
         self._open(Conversation(self._conversation.home, chosen.key, Path(chosen.folder)))
+
+    def _choose(self, wanted: str) -> Listed:
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(self._listed):
+            return self._listed[int(wanted) - 1]
+        found = self._recent(1, wanted)
+        if not found:
+            cause = f"No conversation matches {wanted!r}. /sessions lists them."
+            raise Refusal("unknown_session", cause)
+        return found[0]
+
+    def _recent(self, count: int, query: str = "") -> list[Listed]:
+        rows = self._conversation.operate("session recent", count=count, query=query)
+        return msgspec.convert(rows, list[Listed])
 
     def _unfold(self, argument: str) -> None:
         back = int(argument) if argument.isdecimal() else 1
@@ -377,15 +389,6 @@ def _waiting_for(conversation: Conversation) -> WaitingMessages | None:
     if conversation.link is None:
         return None
     return conversation.link.waiting()
-
-
-def _choose(listed: list[Listed], wanted: str) -> Listed:
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(listed):
-        return listed[int(wanted) - 1]
-    for each in listed:
-        if wanted.casefold() in f"{each.title} {each.key}".casefold():
-            return each
-    raise Refusal("unknown_session", f"No conversation matches {wanted!r}. /sessions lists them.")
 
 
 def _own_help(reply: Reply) -> str:

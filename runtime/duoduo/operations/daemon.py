@@ -156,7 +156,7 @@ async def status(context: Context) -> dict[str, Any]:
         "cadence": loop.pop("cadence"),
         "subconscious": loop,
         "runtime": _runtime(context),
-        "sessions": list_sessions(context),
+        "sessions": await list_sessions(context),
         "approvals": len(core.approvals.pending()),
         "settings_changed": core.drift.changed_areas(),
         **(core.daemon.status() if core.daemon else {}),

@@ -9,21 +9,23 @@ from duoduo.refusal import Failure, Refusal
 if TYPE_CHECKING:
     from duoduo.store.session_registry import Session
 
-_TITLE_EVENTS = 400
+
 _COLUMNS = ("key", "alias", "working", "waiting", "unread", "last_read", "workspace")
 
 
 @operation("session list", show=layout.table(*_COLUMNS, empty="No sessions yet."), inside=True)
-def list_sessions(
+async def list_sessions(
     context: Context, *, named: Annotated[bool, Option("Only those with an alias.")] = False
 ) -> list[dict[str, Any]]:
     """List the sessions."""
+    import asyncio
+
     sessions = context.core.store.sessions.all()
     if named:
         sessions = [each for each in sessions if each.alias]
     if not context.sees_everything():
         sessions = [each for each in sessions if each.key == context.caller.name]
-    return [_row(context, each) for each in sessions]
+    return await asyncio.to_thread(lambda: [_row(context, each) for each in sessions])
 
 
 def _row(context: Context, session: "Session") -> dict[str, Any]:
@@ -44,27 +46,17 @@ def _row(context: Context, session: "Session") -> dict[str, Any]:
 
 
 @operation("session recent", hidden=True)
-def recent(context: Context) -> list[dict[str, Any]]:
-    """The terminal's conversations that hold something, the latest first."""
-    from duoduo.event_types import EventType
-    from duoduo.sessions import transcript
-
-    core = context.core
-    forgotten = core.memory.memory_pages.forgotten()
-    rows = []
-    for session in core.store.sessions.all():
-        if not session.key.startswith("stdio:"):
-            continue
-        entries = transcript.entries(core.store, forgotten, session.key, _TITLE_EVENTS)
-        said = [each.text for each in entries if each.type == EventType.MESSAGE]
-        questions = [text for text in said if not text.startswith("/")]
-        if questions:
-            title = session.alias or " ".join(questions[0].split())[:60]
-            folder = session.workspace or str(context.home.workspace)
-            rows.append(
-                {"key": session.key, "title": title, "ts": entries[-1].ts, "folder": folder}
-            )
-    return sorted(rows, key=lambda row: row["ts"], reverse=True)
+async def recent(context: Context, count: int, query: str = "") -> list[dict[str, Any]]:
+    """The terminal's latest conversations, or those with some words in their title."""
+    directory = context.core.directory
+    if query:
+        found = await directory.titled(query, count, kind="stdio")
+    else:
+        found = await directory.newest(count, archived=False, kind="stdio")
+    rows = [registry.as_json(each) for each in found]
+    for row in rows:
+        row["folder"] = row["folder"] or str(context.home.workspace)
+    return rows
 
 
 def _show_history(history: dict[str, Any]) -> str:

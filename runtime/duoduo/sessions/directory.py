@@ -13,6 +13,7 @@ from itertools import islice
 from msgspec import Struct
 
 from duoduo.events import Event, Failed, Message, Notice, Reply
+from duoduo.home import kind_of
 from duoduo.memory.forgotten import Forgotten
 from duoduo.memory.memory_pages import MemoryPages
 from duoduo.refusal import Failure
@@ -87,9 +88,9 @@ class Directory:
     def describer(self) -> Describer:
         return Describer(self._memory_pages.forgotten(), self._store.mailboxes.retracted())
 
-    async def newest(self, count: int, *, archived: bool) -> list[Listed]:
+    async def newest(self, count: int, *, archived: bool, kind: str = "") -> list[Listed]:
         describer = self.describer()
-        folders = self._folders(await self._order())
+        folders = self._folders(await self._order(), kind)
 
         def read() -> list[Listed]:
             wanted = (pair for pair in folders if pair[1].is_archived == archived)
@@ -97,10 +98,10 @@ class Directory:
 
         return await asyncio.to_thread(read)
 
-    async def titled(self, query: str, count: int) -> list[Listed]:
+    async def titled(self, query: str, count: int, kind: str = "") -> list[Listed]:
         """Those, archived or not, that have each of these words in their title or their key."""
         describer = self.describer()
-        folders = self._folders(await self._order())
+        folders = self._folders(await self._order(), kind)
         words = query.casefold().split()
 
         def fits(key: str, title: str) -> bool:
@@ -126,8 +127,9 @@ class Directory:
                 self._is_scanned = True
         return sorted(self._latest, key=self._latest.__getitem__, reverse=True)
 
-    def _folders(self, keys: list[str]) -> Iterator[tuple[str, SessionFolder]]:
-        return ((key, SessionFolder.of(self._store, key)) for key in keys)
+    def _folders(self, keys: list[str], kind: str) -> Iterator[tuple[str, SessionFolder]]:
+        wanted = (key for key in keys if kind in ("", kind_of(key)))
+        return ((key, SessionFolder.of(self._store, key)) for key in wanted)
 
     def _title(self, describer: Describer, key: str, folder: SessionFolder) -> str:
         stamp = (self._latest[key], folder.state_changed())
