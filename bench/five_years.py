@@ -132,6 +132,17 @@ def questions(empty: Cli, young: Cli, old: Cli, data: Path) -> Iterator[str]:
     yield compare("a new question", lambda cli: ask(cli, "stdio:b"), young, old, against)
 
 
+def long_reads(old: Cli) -> Iterator[str]:
+    def often(name: str, **arguments) -> str:
+        return beside(name, old, lambda: [operate(old, name, **arguments) for _ in range(5)])
+
+    yield often("daemon status")
+    yield often("session recent", count=40)
+    configure(old, "recall.embeddings=false")  # Five years of passages would take hours to embed.
+    operate(old, "recall", query="tea")  # The first builds the index.
+    yield often("recall", query="coffee in the morning")
+
+
 def beside(label: str, cli: Cli, work: Callable[[], object]) -> str:
     """Another conversation talks throughout. It starts afresh now and then, to stay as short."""
     session = f"stdio:beside-{chance.random()}"
@@ -245,6 +256,7 @@ def run(data: Path) -> Iterator[str]:
             yield from ageing(empty, old)
             with started(model) as fresh, started(model) as young:
                 yield from questions(fresh, young, old, data)
+            yield from long_reads(old)
         for work, sizes in BULK.items():
             for size in sizes:
                 model.requests.clear()

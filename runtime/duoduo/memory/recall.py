@@ -2,10 +2,11 @@
 
 import asyncio
 import functools
+import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from duoduo.events import EVERYONE, Event, Experience, Line, Message
 from duoduo.memory import dates, index, lookup, ranking, words
@@ -23,7 +24,8 @@ MAX_QUERY_CHARS = 2000
 MAX_TERMS = 64
 CANDIDATES = 200
 NEAREST = 100
-EMBEDDED_AT_ONCE = 64  # A message that needs the model waits for no more than this many passages.
+# A message that needs the model waits for no more than this many passages.
+EMBEDDED_AT_ONCE = min(64, 8 * (os.cpu_count() or 1))
 # How long a caller waits for passages to be embedded. The rest is done in the background.
 SEARCH_WAIT_SECONDS = 60
 IMPORT_WAIT_SECONDS = 300
@@ -41,6 +43,14 @@ class Hit:
     speaker: str
     session_key: str = ""
     line: str = ""  # Set for a line of memory.
+
+
+class Remembered(NamedTuple):
+    """A line of memory, as a hit would show it."""
+
+    line: Line
+    text: str
+    ref: str
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,7 @@ class Recall:
         retracted = self._store.mailboxes.retracted()
         search = Search(query, limit, audiences, allowed, retracted, self._memory_pages.forgotten())
         matches = await self._in_index(functools.partial(_match_words, search))
-        ranked: list[tuple[float, Passage | Hit]] = []
+        ranked: list[tuple[float, Passage | Remembered]] = []
         ranked += await self._rank_passages(search, matches)
         ranked += await self._rank_lines(query, matches.weights, lines)
         return await asyncio.to_thread(self._best, search, ranked)
@@ -175,7 +185,9 @@ class Recall:
         # The vector of a passage that lost something still holds what it lost.
         intact = [passage.id for passage in passages if passage.id not in changed]
         meaning = await self._meaning.ask(ScorePassages(matches.topic, intact)) if nearest else {}
-        return _ranked(search.query, matches.weights, passages, near - changed, meaning)
+        return await asyncio.to_thread(
+            _ranked, search.query, matches.weights, passages, near - changed, meaning
+        )
 
     def _gather(
         self, search: Search, ids: list[int], opened: Index
@@ -200,44 +212,44 @@ class Recall:
         return passage._replace(terms=" ".join(words.terms(text)))
 
     async def _rank_lines(
-        self, query: str, weights: Weights, lines: list[Hit]
-    ) -> list[tuple[float, Hit]]:
+        self, query: str, weights: Weights, lines: list[Remembered]
+    ) -> list[tuple[float, Remembered]]:
         if not lines:
             return []
-        texts = [dates.unstamped(hit.text) for hit in lines]
+        texts = [dates.unstamped(each.text) for each in lines]
         meaning = await self._meaning.ask(ScoreLines(query, texts, len(texts)), SEARCH_WAIT_SECONDS)
-        ranked = []
-        for number, hit in enumerate(lines):
-            text = f"{hit.ref.removesuffix('.md')} {hit.text}"
-            ranked.append((ranking.of_line(text, weights, meaning.get(number, 0)), hit))
-        return [(score, hit) for score, hit in ranked if score]
+        return await asyncio.to_thread(_ranked_lines, lines, weights, meaning)
 
-    def _lines(self, audiences: Sequence[str]) -> list[Hit]:
+    def _lines(self, audiences: Sequence[str]) -> list[Remembered]:
         """Every line that is not on the board, which the asker has already."""
         memory_pages = self._memory_pages
-        hits = []
+        now = self._store.clock.now()
+        found = []
         for audience in memory_pages.audiences() if EVERYONE in audiences else audiences:
             memory_pages.reconcile(audience)
             for line in memory_pages.lines(audience):
-                if dates.has_ended(line, self._store.clock.now()):
-                    hits.append(self._past_hit(line, line.until))
+                if dates.has_ended(line, now):
+                    found.append(_past(line, line.until))
                 elif line.page != BOARD:
-                    hits.append(self._line_hit(line, line.text, line.page))
+                    found.append(Remembered(line, line.text, line.page))
             for past in lookup.history(memory_pages, audience):
-                hits.append(self._past_hit(past.line, str(dates.day_of(past.ended))))
-        return hits
+                found.append(_past(past.line, str(dates.day_of(past.ended))))
+        return found
 
-    def _past_hit(self, line: Line, ended: str) -> Hit:
-        return self._line_hit(line, f"{dates.shown(line)} [no longer so after {ended}]", HISTORY)
-
-    def _line_hit(self, line: Line, text: str, ref: str) -> Hit:
+    def _line_hit(self, found: Remembered) -> Hit:
+        line = found.line
         source = self._store.spine.get(line.ruled) if line.gradients else None
-        return Hit(source.id if source else "", line.ts, text, ref, line.standing, line=line.id)
+        event_id = source.id if source else ""
+        return Hit(event_id, line.ts, found.text, found.ref, line.standing, line=line.id)
 
-    def _best(self, search: Search, ranked: list[tuple[float, Passage | Hit]]) -> list[Hit]:
+    def _best(self, search: Search, ranked: list[tuple[float, Passage | Remembered]]) -> list[Hit]:
         hits: dict[str, Hit] = {}
         for _, found in sorted(ranked, key=lambda pair: -pair[0]):
-            hit = found if isinstance(found, Hit) else self._passage_hit(search, found)
+            hit: Hit | None
+            if isinstance(found, Remembered):
+                hit = self._line_hit(found)
+            else:
+                hit = self._passage_hit(search, found)
             if hit:
                 hits.setdefault(hit.line + hit.text if hit.line else hit.event_id, hit)
             if len(hits) == search.limit:
@@ -251,6 +263,20 @@ class Recall:
         ref = event.body.ref if isinstance(event.body, Message | Experience) else ""
         text = passage.text_in(search.forgotten.from_event(event))
         return Hit(event.id, event.ts, text, ref, event.speaker, event.session_key)
+
+
+def _past(line: Line, ended: str) -> Remembered:
+    return Remembered(line, f"{dates.shown(line)} [no longer so after {ended}]", HISTORY)
+
+
+def _ranked_lines(
+    lines: list[Remembered], weights: Weights, meaning: Scores
+) -> list[tuple[float, Remembered]]:
+    ranked = []
+    for number, each in enumerate(lines):
+        text = f"{each.ref.removesuffix('.md')} {each.text}"
+        ranked.append((ranking.of_line(text, weights, meaning.get(number, 0)), each))
+    return [(score, each) for score, each in ranked if score]
 
 
 def _match_words(search: Search, opened: Index) -> WordMatches:

@@ -84,7 +84,7 @@ def _so_far(context: Context, session: str) -> Iterator["Event"]:
     last = store.spine.seq
     is_indexed = session and store.home.session(session).exists()
     events = store.mailboxes.since(session, 0) if is_indexed else store.spine.after(0)
-    return takewhile(lambda event: event.seq <= last, events)
+    yield from takewhile(lambda event: event.seq <= last, events)
 
 
 @operation("spine show", show=_whole, inside=True)
