@@ -19,7 +19,7 @@ from duoduo.client import Client
 from duoduo.environment import Environment
 from duoduo.home import Home
 from duoduo.refusal import Failure
-from duoduo.starting import collect_seldom
+from duoduo.starting import imports_uncollected
 
 
 def end_with_daemon(pipe: int) -> None:
@@ -62,15 +62,15 @@ def wait_for_last_process(host: Host) -> None:
 def run(host: Host) -> None:
     host.call("channel report", kind=host.kind, version=__version__)
     print(f"Starting version {__version__} as process {os.getpid()}")
-    declared = channel.find(host.kind).require()
-    serve = pkgutil.resolve_name(declared.serve)
+    with imports_uncollected():
+        declared = channel.find(host.kind).require()
+        serve = pkgutil.resolve_name(declared.serve)
     running = serve(host)
     if inspect.iscoroutine(running):
         asyncio.run(running)
 
 
 def main(kind: str) -> None:
-    collect_seldom()
     watch_daemon()
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
     logging.getLogger("duoduo_channels").setLevel(logging.INFO)

@@ -7,7 +7,7 @@ from tests.harness import MAIN
 
 from duoduo.refusal import Refusal
 from duoduo.testing.script import Say, call
-from duoduo_channels.tether.tools import SCOPES
+from duoduo_channels.tether.scopes import SCOPES
 
 
 async def connect(duo, name, scopes=SCOPES):

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 
 from duoduo.channel import Channel, Check, Command, Host
 from duoduo.installation import Installation
+from duoduo.starting import imports_uncollected
 
 
 async def stdio(host: Host) -> None:
     """Speak ACP on standard input and output. An editor launches this."""
-    from duoduo_channels.acp import bridge
+    with imports_uncollected():
+        from duoduo_channels.acp import bridge
 
     await bridge.run(host)
 

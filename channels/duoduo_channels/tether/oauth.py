@@ -23,8 +23,8 @@ from duoduo_channels.link import Link
 from duoduo_channels.tether import clients
 from duoduo_channels.tether.address import Address
 from duoduo_channels.tether.passkeys import NONE_YET, Passkeys
+from duoduo_channels.tether.scopes import MAIL, SCOPES
 from duoduo_channels.tether.tickets import Rate, Tickets, digest
-from duoduo_channels.tether.tools import MAIL, SCOPES
 
 PAGES = Path(__file__).with_name("pages")
 MAX_QUERY_CHARS = 8000

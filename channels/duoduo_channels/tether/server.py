@@ -20,8 +20,9 @@ from duoduo_channels.link import Link
 from duoduo_channels.tether.address import Address
 from duoduo_channels.tether.oauth import OAuth
 from duoduo_channels.tether.passkeys import Passkeys
+from duoduo_channels.tether.scopes import SCOPES
 from duoduo_channels.tether.tickets import digest
-from duoduo_channels.tether.tools import SCOPES, Holder, Tools, public
+from duoduo_channels.tether.tools import Holder, Tools, public
 
 log = logging.getLogger(__name__)
 MAX_BODY_BYTES = 1024 * 1024

@@ -1,5 +1,6 @@
 """Defining an operation. Positional parameters are its arguments, keyword-only ones its options."""
 
+import functools
 import importlib
 import inspect
 import keyword
@@ -189,6 +190,7 @@ def as_json(struct: "Struct") -> dict[str, Any]:
     return dict(msgspec.to_builtins(struct))
 
 
+@functools.cache
 def groups() -> list[str]:
     modules = [path.stem for path in Path(__file__).parent.glob("*.py")]
     return sorted(name.rstrip("_") for name in modules if name not in _NOT_GROUPS)
