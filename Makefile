@@ -45,7 +45,7 @@ lint: .venv/full
 # The tests start thousands of processes, and each would compile the source where Python saves none.
 test: lint
 	@$(BIN)/python -m compileall -q runtime channels perception
-	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m "not heavy"
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m "not heavy"
 
 test-all: test
 	$(BIN)/pytest -q -n 2 --dist worksteal -m heavy
@@ -53,9 +53,11 @@ test-all: test
 bench: .venv/full
 	@$(BIN)/python -m bench --data $(DATA) $(ONLY)
 
+# Python 3.11 puts setuptools there, which slows every start, and Feishu's SDK loads it if it can.
 $(BIN)/uv:
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --constraint constraints.txt uv >&2
+	@$(BIN)/uv pip uninstall --quiet --python $(BIN)/python setuptools
 
 .venv/core: $(INPUTS) | $(BIN)/uv
 	@$(INSTALL) --reinstall-package duoduo --editable .

@@ -1,12 +1,27 @@
-import gc
+import re
 import shutil
 
 import pytest
 
-from duoduo.starting import collect_seldom
+from duoduo.starting import imports_uncollected
 from duoduo.store import descriptors
 from duoduo.testing.model import ScriptedModel
-from tests.harness import Cli, Duo, git
+from tests.harness import Cli, Duo, copy_home, git, serving
+
+ALL_HEAVY = re.compile(r"^pytestmark = \[?pytest\.mark\.heavy\b", re.MULTILINE)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A quick run would load a browser's driver and a transcriber only to deselect their tests."""
+    if config.option.markexpr != "not heavy" or not collection_path.match("test_*.py"):
+        return None
+    return True if ALL_HEAVY.search(collection_path.read_text()) else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with imports_uncollected():
+        return (yield)
 
 
 @pytest.fixture
@@ -14,11 +29,6 @@ def model():
     with ScriptedModel() as scripted:
         yield scripted
         assert scripted.rejected == [], "the server was sent a request that a real one would refuse"
-
-
-def pytest_collection_finish():
-    collect_seldom()
-    gc.freeze()  # What was imported stays, and each collection would look through it again.
 
 
 @pytest.fixture(scope="session")
@@ -34,9 +44,14 @@ def new_home(tmp_path_factory):
 
 
 @pytest.fixture
-async def duo(tmp_path, model, new_home):
+def initialised(tmp_path, new_home):
+    """The test's home is there already, for a test that is not about the first command."""
+    copy_home(new_home, tmp_path / "home")
+
+
+@pytest.fixture
+async def duo(tmp_path, model, initialised):
     daemon = Duo(tmp_path, model)
-    shutil.copytree(new_home, daemon.home.root, copy_function=shutil.copy)
     await daemon.start()
     yield daemon
     await daemon.stop()
@@ -52,6 +67,13 @@ def cli(tmp_path, model, request):
     yield program
     program.close()
     shutil.rmtree(program.home.sockets, ignore_errors=True)
+
+
+@pytest.fixture
+def served(cli, initialised):
+    """The daemon is up, for a test of commands that is not about the daemon's own process."""
+    with serving(cli):
+        yield
 
 
 @pytest.fixture

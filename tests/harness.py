@@ -5,18 +5,21 @@ import inspect
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
 import time
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 from duoduo.client import Client
+from duoduo.clock import Clock
 from duoduo.core import public_fetcher
 from duoduo.daemon.reactor import Daemon
 from duoduo.environment import Environment
@@ -40,6 +43,10 @@ def git(home, *arguments):
     identity = ["-c", "user.name=owner", "-c", "user.email=owner@localhost"]
     command = ["git", "-C", str(home.kernel), *identity, *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def copy_home(source, target):
+    shutil.copytree(source, target, copy_function=shutil.copy)
 
 
 def until(condition, seconds=40):
@@ -70,20 +77,27 @@ class Stored:
 
 
 class SpineReader:
-    """Reads a home's spine from its files, parsing each line once."""
+    """Reads a home's spine from its files, parsing only what was added since the last look."""
 
     def __init__(self, home):
-        self._home = home
-        self._parsed = {}
+        self._folder = home.var / "events"
+        self._content = b""
+        self._events = []
 
     def read(self):
-        found = []
-        for path in sorted(self._home.var.glob("events/*.jsonl")):
-            for line in path.read_bytes().split(b"\n")[:-1]:
-                if line not in self._parsed:
-                    self._parsed[line] = Stored(**json.loads(line))
-                found.append(self._parsed[line])
-        return found
+        paths = sorted(self._folder.glob("*.jsonl"))
+        content = b"".join(_whole_lines(path.read_bytes()) for path in paths)
+        if not content.startswith(self._content):
+            self._content = b""
+            self._events = []
+        added = content[len(self._content) :].split(b"\n")[:-1]
+        self._events += [Stored(**json.loads(line)) for line in added]
+        self._content = content
+        return self._events
+
+
+def _whole_lines(content):
+    return content[: content.rfind(b"\n") + 1]
 
 
 class Duo:
@@ -106,6 +120,7 @@ class Duo:
         }
         self.fetcher = None  # Set this to stand in for the public web.
         self._spine = SpineReader(self.home)
+        self._skipped = 0
         self._stack = AsyncExitStack()
 
     async def start(self):
@@ -179,13 +194,23 @@ class Duo:
             await asyncio.sleep(0.003 if advance else min(0.003 + waited / 10, 0.05))
             await self.clock.advance(advance)
 
+    def has_undecided(self):
+        """Whether the spine has an open request for approval. Asking the daemon costs far more."""
+        return len(self.events("approval.requested")) > len(self.events("approval.decided"))
+
     async def asked(self):
         """Wait for a request for approval, and return the newest."""
+        await self.until(self.has_undecided)
         waiting = await self.until(lambda: self.op("approvals list"))
         return self.event(waiting[-1]["id"])
 
     async def idle(self, session):
         await self.until(lambda: not self.mailbox(session, "inbox"))
+
+    async def delivered(self, session):
+        """Wait until every message is answered, and the session's channel has sent each reply."""
+        await self.idle(session)
+        await self.until(lambda: not self.mailbox(session, "outbox"))
 
     async def deltas(self):
         """A list that from now on fills with the text that is streamed to any session."""
@@ -219,9 +244,13 @@ class Duo:
     def events(self, type=None, session=None):
         return [
             event
-            for event in self._spine.read()
+            for event in self._spine.read()[self._skipped :]
             if type in (None, event.type) and session in (None, event.session_key)
         ]
+
+    def skip_past_events(self):
+        """From now on, `events` gives only what is stored after this."""
+        self._skipped = len(self._spine.read())
 
     def event(self, event_id):
         return next(event for event in self.events() if event.id == event_id)
@@ -301,6 +330,10 @@ class Cli:
     def json(self, *arguments):
         return json.loads(self(*arguments, "--json").stdout)
 
+    def op(self, name, /, **arguments):
+        """Run an operation on the socket of a daemon that is up, with no process for it."""
+        return self.client.operate(name, arguments, print)
+
     def spine(self):
         lines = b"".join(
             path.read_bytes() for path in sorted(self.home.var.glob("events/*.jsonl"))
@@ -317,3 +350,16 @@ class Cli:
     def close(self):
         if (self.home.run / "daemon.lock").exists():
             locks.end_holder(self.home.run / "daemon.lock")  # As `daemon stop` does.
+
+
+@contextmanager
+def serving(cli):
+    """The daemon for a program's home, in a thread of this process and on the real clock."""
+
+    @asynccontextmanager
+    async def running():
+        async with Daemon(cli.home, Clock(), cli.variables).running():
+            yield
+
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(running()):
+        yield

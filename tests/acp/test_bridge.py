@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-from acp import schema
 from tests.documents import samples
 from tests.harness import PROGRAM, require
 
@@ -30,6 +29,8 @@ class Editor:
         self.waiting = {}
 
     async def read(self):
+        from acp import schema  # It takes over a second, which only these tests should pay.
+
         async for line in self.process.stdout:
             message = json.loads(line)
             assert message["jsonrpc"] == "2.0"
@@ -261,6 +262,7 @@ async def test_a_pane_survives_a_restart_and_closing_it_deletes_nothing(duo, mod
         await duo.until(lambda: not duo.mailbox(key, "outbox"))
 
 
+@pytest.mark.usefixtures("initialised")
 async def test_an_editor_starts_the_daemon(cli):
     cli("channel", "acp", "start")
     cli("daemon", "stop")

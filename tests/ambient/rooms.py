@@ -11,9 +11,14 @@ from websockets.sync.client import connect
 SESSION = "ambient:lab"
 
 
-def start(cli, **variables):
+def choose_port(cli):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        cli.variables |= {"ALADUO_AMBIENT_PORT": str(free.getsockname()[1]), **variables}
+        cli.variables["ALADUO_AMBIENT_PORT"] = str(free.getsockname()[1])
+
+
+def start(cli, **variables):
+    choose_port(cli)
+    cli.variables |= variables
     cli("daemon", "start")
     cli("session", "config", "--global", "set", "recall.embeddings=false")
     room = cli.json("channel", "ambient", "room", "add", "lab")

@@ -58,6 +58,7 @@ def test_judge_uses_the_endpoint_and_says_when_it_could_not(cli, model):
     assert "The local judge decides" in done.stderr
 
 
+@pytest.mark.usefixtures("served")
 def test_rooms_are_named_safely_and_adding_one_again_keeps_its_notes(cli):
     room = cli.json("channel", "ambient", "room", "add", "Lab", "--language", "zh-CN")
     notes = Path(room["folder"], "notes.md")
@@ -70,6 +71,7 @@ def test_rooms_are_named_safely_and_adding_one_again_keeps_its_notes(cli):
     assert "model_missing" in cli("channel", "ambient", "replay", "lab", "a.wav", status=2).stderr
 
 
+@pytest.mark.usefixtures("initialised")
 def test_a_page_needs_its_own_token_types_as_a_guest_and_sees_what_is_down(cli, model):
     room = start(cli)
     other = cli.json("channel", "ambient", "room", "add", "attic")["url"]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from tests.ambient.rooms import messages, opened, start, until
+from tests.ambient.rooms import choose_port, messages, opened, until
 from tests.ambient.written_sound import WrittenSound
-from tests.harness import PROGRAM
+from tests.harness import PROGRAM, serving
 from websockets.exceptions import ConnectionClosed
 
 from duoduo.testing.script import call
@@ -25,15 +25,19 @@ DOUBTFUL = [
 
 
 @pytest.fixture
-def room(cli):
+def room(cli, initialised):
     with WrittenSound() as service:
-        room = start(cli, **service.variables())
-        configure(cli, "ambient.ask_model=false")
-        yield room
+        choose_port(cli)
+        cli.variables |= service.variables()
+        with serving(cli):
+            configure(cli, "ambient.ask_model=false")
+            room = cli.json("channel", "ambient", "room", "add", "lab")
+            cli.op("channel ambient start")
+            yield room
 
 
 def configure(cli, setting):
-    cli("session", "config", "--global", "set", setting)
+    cli.op("session config", words=["set", setting], global_=True)
 
 
 def say(page, speaker, text):
@@ -51,7 +55,7 @@ def notes(room):
 
 def test_restarts_keep_every_line_and_answer(cli, room):
     def after_restart():
-        cli("channel", "ambient", "restart")
+        cli.op("channel ambient restart")
         with opened(room["url"]) as page:
             return [(line["speaker"], line["text"]) for line in page.next("room")["lines"]]
 
@@ -140,6 +144,7 @@ def test_overheard_talk_reaches_a_hosted_model_only_once_that_is_allowed(cli, mo
 
 
 @pytest.mark.parametrize(("answer", "stored"), [("Y", "with_requests"), ("", "never")])
+@pytest.mark.usefixtures("initialised")
 def test_adding_a_room_asks_once_about_hosted_models(cli, answer, stored):
     def add():
         keyboard, terminal = pty.openpty()
@@ -158,6 +163,7 @@ def test_adding_a_room_asks_once_about_hosted_models(cli, answer, stored):
     assert b"hosted model" not in add()
 
 
+@pytest.mark.usefixtures("served")
 def test_a_capable_model_on_this_machine_judges_only_the_doubtful_lines(cli, model):
     def judged():
         done = cli("channel", "ambient", "judge", "scenes", "--json")

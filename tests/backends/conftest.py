@@ -8,7 +8,7 @@ from tests.harness import Duo
 from duoduo.store.keys import RUNTIMES
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def sdks():
     """Imported in the daemon's thread, they would compete with a test that polls, and take long."""
     for name in ("openai", "anthropic"):

@@ -133,6 +133,7 @@ async def test_broken_vendor_settings_are_named(duo, fake, tmp_path, runtime, na
     assert name in answer.text
 
 
+@pytest.mark.usefixtures("initialised")
 def test_list_and_install(cli, tmp_path):
     programs = tmp_path / "bin"
     script(programs / "node", "v20.20.2")

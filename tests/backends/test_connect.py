@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from tests.backends import services
-from tests.harness import PROGRAM
+from tests.harness import PROGRAM, serving
 
 from duoduo.testing.script import call
 
@@ -42,8 +42,9 @@ def type_in(cli, arguments, answers):
     return screen
 
 
+@pytest.mark.usefixtures("initialised", "sdks")
 def test_options_connect_a_service_and_its_key_waits_for_a_return(fresh, model):
-    with services.Anthropic(echo) as claude:
+    with serving(fresh), services.Anthropic(echo) as claude:
         claude.key = "the-first-dummy-key"
         options = ["model", "connect", "anthropic", "--url", claude.url]
         assert claude.name in fresh(*options, "--key", "-", input=claude.key, status=2).stderr
@@ -61,6 +62,7 @@ def test_options_connect_a_service_and_its_key_waits_for_a_return(fresh, model):
 @pytest.mark.parametrize(
     ("key", "told"), [("wrong-dummy-key", "Incorrect API key"), (None, "called no tool")]
 )
+@pytest.mark.usefixtures("initialised")
 def test_what_did_not_work_is_not_saved(fresh, model, key, told):
     options = ["--url", model.url.removesuffix("/v1"), "--key", "-"]
     assert told in fresh("model", "connect", *options, input=key or model.key, status=1).stderr

@@ -58,7 +58,7 @@ class Hub(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(cli):
+def hub(cli, initialised):
     server = HTTPServer(("127.0.0.1", 0), type("Handler", (Hub,), {"ranges": []}))
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     cli.variables |= {

@@ -31,6 +31,7 @@ def write_env(cli, **values):
     ("name", "scheme", "bundle"),
     [("https_proxy", "http://", "SSL_CERT_FILE"), ("ALL_PROXY", "socks://", "REQUESTS_CA_BUNDLE")],
 )
+@pytest.mark.usefixtures("initialised")
 def test_the_env_files_proxy_carries_every_connection(cli, model, company, name, scheme, bundle):
     write_env(cli, **{name: scheme + company.address, bundle: company.certificate})
     cli.variables["ALADUO_BASE_URL"] = "https://models.example/v1"
@@ -45,6 +46,7 @@ def test_the_env_files_proxy_carries_every_connection(cli, model, company, name,
     assert set(company.hosts) == set(HOSTS)
 
 
+@pytest.mark.usefixtures("initialised")
 def test_a_proxy_that_is_added_later_applies_from_the_next_message(cli, model, company):
     cli("chat", "-m", "hello")
     write_env(cli, HTTPS_PROXY=company.address, SSL_CERT_FILE=company.certificate)

@@ -105,6 +105,7 @@ async def test_another_model_can_be_chosen_while_a_message_waits(duo, model):
     assert (await duo.answer(message)).text == "other"
 
 
+@pytest.mark.usefixtures("initialised")
 def test_chat_m_shows_its_retries_fails_and_leaves_nothing_waiting(cli):
     with ScriptedModel() as gone:
         cli.variables["ALADUO_BASE_URL"] = gone.url
@@ -140,6 +141,7 @@ async def test_an_outage_is_no_signals_failure(duo, model):
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+@pytest.mark.usefixtures("sdks")
 async def test_text_before_a_break_is_kept_marked_and_seen(duo, model, api):
     await duo.restart(ALADUO_API=api)
     model.will(Say(chunks=["The first ", "half", " never"], cut_after=3 if api == "chat" else 4))

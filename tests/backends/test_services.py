@@ -15,6 +15,8 @@ from duoduo.testing.script import Say, call
 
 BOTH = [("Recall", {"query": "first"}), ("Recall", {"query": "second"})]
 
+pytestmark = pytest.mark.usefixtures("sdks")
+
 
 def queries(duo):
     return [json.loads(use.payload["arguments"])["query"] for use in duo.events("agent.tool_use")]
@@ -208,6 +210,7 @@ async def test_redaction_removes_reasoning_that_may_hold_the_words(duo):
     assert b"encrypted_content" not in duo.stored_bytes()
 
 
+@pytest.mark.usefixtures("initialised")
 def test_the_sdks_take_nothing_from_the_shell(cli):
     with services.OpenAI() as gpt:
         cli.variables |= gpt.variables() | {"OPENAI_ORG_ID": "org-mine", "OPENAI_API_KEY": "mine"}

@@ -139,6 +139,10 @@ class Feishu(Loopback):
         self._sockets.shutdown()
         super().__exit__()
 
+    def begin_anew(self):
+        super().begin_anew()
+        self.scopes = set(SCOPES)
+
     def variables(self):
         return {
             "FEISHU_APP_ID": APP,

@@ -35,6 +35,13 @@ class Loopback:
         """A fault is an answer, or a function that is given the normal handling to call or not."""
         self.faults[name].extend(faults)
 
+    def begin_anew(self):
+        """For the next test with the same channel: nothing has been sent, or counts to a rate."""
+        self.sent.clear()
+        self.faults.clear()
+        with self.lock:
+            self._calls.clear()
+
     def is_too_fast(self, what, most, seconds):
         """Counts one more call, unless there have been `most` within that time."""
         with self.lock:

@@ -39,6 +39,12 @@ class Telegram(Loopback):
         self._numbers = itertools.count(1)
         self._poll = None
 
+    def begin_anew(self):
+        super().begin_anew()
+        self.calls.clear()
+        self.burst = BURST
+        self.too_fast = 0
+
     def variables(self):
         return {"TELEGRAM_BOT_TOKEN": TOKEN, "TELEGRAM_API_URL": self.url}
 

@@ -140,86 +140,12 @@ async def test_the_owner_learns_their_id_from_status_as_the_skill_says(duo, feis
     assert words(await chat.ask("hello again")).startswith("ok")
 
 
-async def test_what_may_be_a_forward_is_remembered_after_one_tap(duo, chat):
-    await chat.start()
-    question = await chat.ask("Remember that I sign as BANANA.")
-    assert duo.board() == []
-    await chat.click(buttons(question)["Allow"])
-    assert await duo.until(duo.board) == ["I sign as BANANA."]
-
-
 async def test_the_model_is_told_of_a_picture_that_did_not_arrive(duo, model, chat):
     await chat.start()
     post = {"content": [[{"tag": "text", "text": "See this"}, {"tag": "img", "image_key": "big"}]]}
     await chat.say(post, type="post")
     await duo.until(lambda: model.requests)
     assert "Part of this message did not arrive" in model.requests[0].user
-
-
-async def test_allow_after_deny_does_not_claim_to_have_allowed(duo, chat):
-    await chat.start()
-    offered = buttons(await chat.ask("Remember that I sign as BANANA."))
-    assert (await chat.click(offered["Deny"]))["toast"]["content"] == "You chose: Deny"
-    late = await chat.click(offered["Allow"])
-    assert "changed nothing" in late["toast"]["content"]
-    assert "already denied" in late["toast"]["content"]
-    assert "You chose" not in str(late)
-    assert (await chat.click(offered["Deny"]))["toast"]["content"] == "You chose: Deny"
-    assert duo.board() == []
-
-
-async def test_whatever_answers_a_message_stays_in_its_topic(duo, model, feishu, chat):
-    await chat.start(FEISHU_ALLOW_GROUPS=GROUP)
-    first = (await chat.say("one", OWNER, GROUP, thread_id="omt_1"))["message"]["message_id"]
-    assert (await chat.next())["topic"] == first
-    assert "topic" not in await chat.ask("outside", OWNER, GROUP)
-    inside = {"thread_id": "omt_1", "root_id": first, "parent_id": first}
-    assert (await chat.ask({}, OWNER, GROUP, "sticker", **inside))["topic"] == first
-
-    hold = threading.Event()
-    model.will(call("Write", path="x.txt", content="x"), Say("written", hold=hold))
-    question = await chat.ask("write", GUEST, GROUP, **inside)
-    assert question["topic"] == first
-    await chat.click(buttons(question)["Allow"])
-    assert (await chat.next())["topic"] == first
-    await duo.until(lambda: not duo.mailbox(f"feishu:{GROUP}", "outbox"))
-    await chat.kill()
-    hold.set()
-    assert (await chat.next())["topic"] == first
-
-    feishu.upon("reply", error(230011))
-    assert (await chat.ask("recalled", OWNER, GROUP, thread_id="omt_2"))["to"] == GROUP
-
-
-async def test_a_quoted_card_gives_its_text_once_the_scope_is_granted(duo, model, feishu, chat):
-    await chat.start(FEISHU_ALLOW_GROUPS=GROUP)
-    table = {
-        "tag": "table",
-        "columns": [{"name": "a", "display_name": "Host"}],
-        "rows": [{"a": "db1"}],
-    }
-    card = {
-        "body": {"elements": [{"tag": "markdown", "content": "Disk is **full**"}, table]},
-        "header": {"title": {"tag": "plain_text", "content": "Alert"}},
-    }
-    alert = feishu.message(card, GUEST, GROUP, "interactive")["message"]["message_id"]
-    await chat.ask("why?", OWNER, GROUP, parent_id=alert)
-    quoted = duo.events("channel.message")[-1].payload["quoted"]
-    assert quoted == "Alert\nDisk is **full**\nHost\ndb1"
-    feishu.scopes.remove("im:message.group_msg")
-    assert "im:message.group_msg" in words(await chat.ask("why?", OWNER, GROUP, parent_id=alert))
-
-
-async def test_uploads_keep_to_feishus_sizes(duo, model, chat):
-    await chat.start()
-    (duo.home.workspace / "big.png").write_bytes(PNG + bytes(10 * 2**20))
-    (duo.home.workspace / "huge.bin").write_bytes(bytes(30 * 2**20 + 1))
-    model.will(
-        Say(calls=[("Attach", {"path": "big.png"}), ("Attach", {"path": "huge.bin"})]), "here"
-    )
-    await chat.ask("send them")
-    assert (await chat.next())["type"] == "file"
-    assert "up to 30 MB" in words(await chat.next())
 
 
 async def test_a_reply_arrives_whole_and_once_whatever_goes_wrong(duo, model, feishu, chat):

@@ -55,7 +55,7 @@ def manual():
 
 
 @pytest.fixture
-def cli(cli, tmp_path, manual):
+def cli(cli, initialised, tmp_path, manual):
     """With the manual's example, and some odd channels, installed as an outside package."""
     site = tmp_path / "site"
     info = site / "outside-1.dist-info"

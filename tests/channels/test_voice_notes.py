@@ -52,6 +52,7 @@ def test_an_attached_recording_reaches_the_model_as_quoted_words(cli, model):
     )
 
 
+@pytest.mark.usefixtures("initialised")
 def test_without_the_transcriber_the_sender_is_told_how_to_install_it(cli, model):
     (cli.folder / "memo.wav").write_bytes(b"RIFF\0\0\0\0WAVE")
     done = cli("chat", "-m", "What does it say?", "--attach", "memo.wav")

@@ -78,6 +78,7 @@ def test_chat_and_the_daemons_life(cli, model):
     assert cli.json("daemon", "status")["pid"] is None
 
 
+@pytest.mark.usefixtures("served")
 def test_the_manuals_config_commands(cli):
     cli("chat", "--session", "desk", "-m", "hi")
     for line in (
@@ -95,8 +96,8 @@ def test_the_manuals_config_commands(cli):
     assert "Compacted" in cli("session", "compact", "desk").stdout
 
 
+@pytest.mark.usefixtures("served")
 def test_operations_are_tasks_in_the_repository_and_in_the_kernel(cli):
-    cli("daemon", "start")
     for folder in (Path(__file__).parents[2], cli.home.kernel):
         assert "cadence" in cli("daemon.status", program=INV, cwd=folder).stdout
         assert cli("tick", "--drain", "--json", program=INV, cwd=folder).stdout == "[]\n"
@@ -120,6 +121,7 @@ def test_no_model_library_is_imported_until_it_is_needed(cli):
     assert not any(name in mapped for name in HEAVY)
 
 
+@pytest.mark.usefixtures("initialised")
 def test_doctor(cli, model):
     model.script = lambda request: call("Echo", word=request.user)
     assert "can call tools" in cli("doctor", status=None).stdout
@@ -207,12 +209,14 @@ def test_the_first_run_asks_once_and_the_chat_streams_and_cancels(cli, model, te
     assert model.key in cli.home.env_file.read_text()
 
 
+@pytest.mark.usefixtures("served")
 def test_a_question_needs_no_command_and_what_is_piped_in_goes_with_it(cli, model):
     assert cli("Review this", input="-old line\n+new line\n").stdout == "ok\n"
     assert model.requests[-1].user.endswith("> -old line\n> +new line\n> ")
     assert "No such command" in cli("docter", status=2).stderr
 
 
+@pytest.mark.usefixtures("served")
 def test_a_chat_shows_its_history_and_switches_to_another(cli, model, terminal):
     model.will("Lisbon it is", "Forty euros")
     cli("chat", "-m", "plan the trip", "--session", "trip")
@@ -228,6 +232,7 @@ def test_a_chat_shows_its_history_and_switches_to_another(cli, model, terminal):
     assert "Lisbon it is" in model.requests[-1].text
 
 
+@pytest.mark.usefixtures("served")
 def test_one_key_approves_a_reason_denies_and_output_unfolds(cli, model, terminal):
     (cli.folder / "numbers.txt").write_text("one\ntwo\nthree\nfour\nfive")
     writes = [call("Write", path=name, content=name) for name in ("first", "second")]
@@ -245,6 +250,7 @@ def test_one_key_approves_a_reason_denies_and_output_unfolds(cli, model, termina
     assert model.requests[-1].results[-1].endswith("said: put it in docs instead")
 
 
+@pytest.mark.usefixtures("served")
 def test_an_approval_outlasts_a_question_about_it_and_a_closed_chat(cli, model, terminal):
     writes = [call("Write", path=name, content=name) for name in ("first", "second")]
     model.will(*writes, "finished")

@@ -47,6 +47,7 @@ async def test_a_routine_gets_a_tool_only_if_it_was_granted(duo, model, needs, t
     assert {"Browser", "Desktop"} & set(model.requests[0].tools) == tools
 
 
+@pytest.mark.usefixtures("initialised")
 def test_while_it_is_off_the_daemon_loads_none_of_it(cli):
     cli.variables["PYTHONPROFILEIMPORTTIME"] = "1"
     cli("chat", "-m", "hi")

@@ -21,6 +21,7 @@ def allow_writes(pid, allowed):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs another process's limits")
+@pytest.mark.usefixtures("initialised")
 def test_an_answer_that_finishes_on_a_full_disk_is_held(cli, model):
     pid = cli.json("daemon", "start")["pid"]
     model.will(Say("the one answer", hold=(gate := threading.Event())))
@@ -40,6 +41,7 @@ def test_an_answer_that_finishes_on_a_full_disk_is_held(cli, model):
 
 
 @pytest.mark.parametrize("mount", ["full", "read-only"])
+@pytest.mark.usefixtures("initialised")
 def test_commands_name_a_disk_that_takes_no_writes(cli, tmp_path, mount):
     require(faults.can_run(), "user namespaces")
     cli("chat", "-m", "/remember I cycle")

@@ -51,6 +51,7 @@ def test_an_outage_is_shown_with_its_reason_until_the_model_answers():
 
 
 @pytest.mark.parametrize("display", [{}, {"DISPLAY": "not a display"}])
+@pytest.mark.usefixtures("initialised")
 def test_no_display_is_one_sentence(cli, display):
     cli.variables |= display
     printed = cli("channel", "desktop", "start", status=1).stderr
@@ -59,6 +60,7 @@ def test_no_display_is_one_sentence(cli, display):
     assert not cli.json("channel", "desktop", "status")["enabled"]
 
 
+@pytest.mark.usefixtures("initialised")
 def test_a_library_that_cannot_be_loaded_is_named_with_its_package(cli, tmp_path):
     (tmp_path / "libxcb-cursor.so.0").write_text("")
     cli.variables |= {"DISPLAY": "not a display", "LD_LIBRARY_PATH": str(tmp_path)}
@@ -67,8 +69,8 @@ def test_a_library_that_cannot_be_loaded_is_named_with_its_package(cli, tmp_path
     assert "libxcb-cursor0" in printed
 
 
+@pytest.mark.usefixtures("served")
 def test_its_socket_speaks_in_no_other_conversation(cli):
-    cli("daemon", "start")
     cli.client.operate("channel socket", {"kind": "desktop", "on": True}, print)
     window = Client(cli.home.sockets / "c-desktop.sock")
     with pytest.raises(Refusal, match="out_of_scope"):

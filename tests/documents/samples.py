@@ -1,4 +1,4 @@
-"""Documents and pictures that the tests make for themselves."""
+"""Documents and pictures that the tests make for themselves. Each loads only its own library."""
 
 import base64
 import datetime
@@ -7,11 +7,6 @@ import json
 import zipfile
 from email.message import EmailMessage
 
-import docx
-import fpdf
-import openpyxl
-import pptx
-from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from PIL import Image
 
 
@@ -34,6 +29,8 @@ def size_of(image):
 
 def pdf(*pages, password=None):
     """A page that is None is a scan."""
+    import fpdf
+
     made = fpdf.FPDF()
     made.set_font("helvetica")
     if password:
@@ -48,6 +45,8 @@ def pdf(*pages, password=None):
 
 
 def word():
+    import docx
+
     made = docx.Document()
     paragraph = made.add_paragraph("The lease ends in May.")
     made.add_comment(paragraph.runs, text="Check this date", author="Legal")
@@ -55,6 +54,9 @@ def word():
 
 
 def workbook():
+    import openpyxl
+    from openpyxl.utils.datetime import CALENDAR_MAC_1904
+
     made = openpyxl.Workbook()
     made.epoch = CALENDAR_MAC_1904
     made.active.append(["Rent", 1200])
@@ -63,6 +65,8 @@ def workbook():
 
 
 def slides():
+    import pptx
+
     made = pptx.Presentation()
     slide = made.slides.add_slide(made.slide_layouts[0])
     slide.shapes.title.text = "Plan"

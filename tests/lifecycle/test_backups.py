@@ -56,6 +56,7 @@ async def test_a_backup_taken_under_load_opens_whole_under_another_path(duo, mod
         restoring.restore(archive, moved.home)
 
 
+@pytest.mark.usefixtures("initialised")
 def test_secrets_on_request_and_a_damaged_archive_restores_nothing(cli):
     cli.home.env_file.parent.mkdir()
     cli.home.env_file.write_text(f"ALADUO_SEARCH_API_KEY={SECRET}\n")
@@ -73,6 +74,7 @@ def test_secrets_on_request_and_a_damaged_archive_restores_nothing(cli):
     assert cli.home.env_file.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.usefixtures("initialised")
 def test_uninstall_lists_asks_and_deletes_only_its_own(cli):
     cli("daemon", "start")
     (cli.home.root / "someone-elses").touch()
@@ -114,10 +116,10 @@ def contents(root):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("initialised")
 def test_any_home_comes_back_byte_for_byte(cli, tmp_path, seed):
     chance = random.Random(seed)
     root = cli.home.root
-    cli("init")
     for place in ("kernel/skills/mine", "kernel/subconscious/notes", "var/jobs/x", "workspace"):
         fill(root / place, chance)
     for top in ("kernel", "workspace")[:seed]:
@@ -145,6 +147,7 @@ async def test_a_workspace_behind_a_link_can_be_read(tmp_path, model):
     assert model.requests[-1].results == ["NOTES"]
 
 
+@pytest.mark.usefixtures("initialised")
 def test_removing_a_trial_restore_leaves_the_real_homes_keys(cli, tmp_path):
     cli.home.env_file.parent.mkdir()
     cli.home.env_file.write_text(f"ALADUO_SEARCH_API_KEY={SECRET}\n")
@@ -170,9 +173,9 @@ def test_first_commands_may_race(cli):
     assert [process.returncode for process in racing] == [0] * 4, errors
 
 
+@pytest.mark.usefixtures("served")
 def test_make_finds_the_tasks_through_a_link_to_the_program(cli, tmp_path):
     require(shutil.which("make"), "make")
-    cli("init")
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "duoduo").symlink_to(PROGRAM)
     cli.variables["PATH"] = f"{tmp_path / 'bin'}:{os.defpath}"
@@ -182,6 +185,7 @@ def test_make_finds_the_tasks_through_a_link_to_the_program(cli, tmp_path):
     assert "my locker is 12" in cli("memory.why", "locker", program=inv, cwd=cli.home.kernel).stdout
 
 
+@pytest.mark.usefixtures("initialised")
 def test_the_service(cli, tmp_path):
     (stand_in := tmp_path / "bin" / "systemctl").parent.mkdir()
     stand_in.write_text(

@@ -86,6 +86,7 @@ async def test_the_start_of_a_secret_before_a_cut_goes_too(duo, model):
     assert b"hunter2" not in duo.stored_bytes().lower()
 
 
+@pytest.mark.usefixtures("initialised")
 def test_the_command_shows_what_it_would_change_and_clears_claudes_logs(cli, tmp_path):
     log = tmp_path / "user/.cache/claude-cli-nodejs/project/mcp-logs-duoduo/today.jsonl"
     log.parent.mkdir(parents=True)

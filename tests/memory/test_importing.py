@@ -108,6 +108,7 @@ async def test_a_cut_download_is_named(duo, tmp_path):
         await duo.op("import chatgpt", file=path)
 
 
+@pytest.mark.usefixtures("initialised")
 def test_the_cost_is_stated_before_anything_is_stored(cli, tmp_path):
     done = cli("import", "chatgpt", zipped(tmp_path, {"conversations.json": [chatgpt("one")]}))
     assert done.stderr.index("Distilling them costs") < done.stderr.index("Read 2 of 2")

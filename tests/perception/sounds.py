@@ -7,7 +7,6 @@ import numpy as np
 import soundfile
 import soxr
 
-from duoduo_perception.install import install
 from duoduo_perception.models import VOICES, Models
 
 ADA = "en_GB-cori-high"
@@ -19,6 +18,8 @@ KEPT = {"ALADUO_HOME": str(Path(__file__).parents[2] / ".pytest_cache" / "speech
 
 @functools.cache
 def installed():
+    from duoduo_perception.install import install
+
     install(Models(KEPT), [ADA, BO, OWN], lambda text: None)
     return Models(KEPT)
 

@@ -1,12 +1,8 @@
 import shutil
 
 import pytest
-from playwright.async_api import async_playwright
 from tests.harness import require
 from tests.tether.owner import Tether
-
-from duoduo.channel import Host
-from duoduo_channels.tether.passkeys import Passkeys
 
 
 @pytest.fixture
@@ -20,14 +16,15 @@ async def fresh(duo):
 
 @pytest.fixture
 async def tether(fresh):
-    host = Host(fresh.duo.home, "tether", fresh.duo.environment, operate=None)
-    assert (await fresh.enrol(Passkeys(host).invite())).status_code == 200
+    await fresh.enrol_owner()
     return fresh
 
 
 @pytest.fixture
 async def page():
     """Chromium, with a device that can hold a passkey."""
+    from playwright.async_api import async_playwright
+
     require(shutil.which("chromium"), "Chromium")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -13,10 +13,11 @@ import cbor2
 import httpx2
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
 from tests.harness import PROGRAM
 from webauthn.helpers import bytes_to_base64url as b64
+
+from duoduo.channel import Host
+from duoduo_channels.tether.passkeys import Passkeys
 
 REDIRECT = "http://localhost:8787/callback"
 VERIFIER = "v" * 43
@@ -109,6 +110,10 @@ class Tether:
             "/enroll/finish", json={"challenge": challenge, "credential": made}
         )
 
+    async def enrol_owner(self):
+        host = Host(self.duo.home, "tether", self.duo.environment, operate=None)
+        assert (await self.enrol(Passkeys(host).invite())).status_code == 200
+
     async def register(self, name="Helper", redirect=REDIRECT):
         return await self.http.post(
             "/register", json={"client_name": name, "redirect_uris": [redirect]}
@@ -179,6 +184,9 @@ class Tether:
 
     @asynccontextmanager
     async def client(self, token=None, auth=None, **options):
+        from mcp import Client  # It takes a second, which only these tests should pay.
+        from mcp.client.streamable_http import streamable_http_client
+
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         async with (
             httpx2.AsyncClient(headers=headers, auth=auth, trust_env=False, timeout=60) as http,

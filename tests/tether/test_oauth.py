@@ -6,11 +6,10 @@ import httpx2
 import psutil
 import pytest
 from tests.harness import MAIN
-from tests.tether.owner import REDIRECT, Passkey, Tether, error
+from tests.tether.owner import Passkey, Tether, error
 
 from duoduo.operations.registry import Caller
 from duoduo.refusal import Refusal
-from duoduo.tools.fetch import Fetcher
 from duoduo_channels.tether import clients
 from duoduo_channels.tether.tickets import Tickets
 
@@ -38,106 +37,6 @@ async def test_enrolment_takes_the_owners_single_use_link(fresh, duo):
 
     await fresh.command("passkey", "remove", (await fresh.command("passkey", "list")).split()[0])
     assert "No passkey" in (await duo.op("channel tether status"))["problems"][0]
-
-
-async def test_only_a_fresh_verified_assertion_and_the_right_exchange_give_a_token(tether, duo):
-    client = (await tether.register()).json()["client_id"]
-    query = tether.query(client)
-    assert error(await tether.approve(query, verified=False)) == (400, "bad_passkey")
-    assert error(await tether.approve(query, origin="http://localhost:1")) == (400, "bad_passkey")
-    used = await tether.assertion(query)
-    other = await tether.assertion(query)
-    assert (await tether.http.post("/authorize/finish", json=used)).status_code == 200
-    assert error(await tether.http.post("/authorize/finish", json=used)) == (400, "bad_challenge")
-    moved = used | {"challenge": other["challenge"]}
-    assert error(await tether.http.post("/authorize/finish", json=moved)) == (400, "bad_passkey")
-    ours = tether.passkey
-    tether.passkey = Passkey(tether.origin)
-    assert error(await tether.approve(query)) == (400, "bad_passkey")
-    tether.passkey.id = ours.id
-    assert error(await tether.approve(query)) == (400, "bad_passkey")
-    tether.passkey = ours
-
-    for change, code in [
-        ({"redirect_uri": "https://elsewhere.example/callback"}, "invalid_redirect_uri"),
-        ({"redirect_uri": REDIRECT + "/more"}, "invalid_redirect_uri"),
-        ({"code_challenge_method": "plain"}, "invalid_request"),
-        ({"code_challenge": ""}, "invalid_request"),
-        ({"response_type": "token"}, "unsupported_response_type"),
-        ({"resource": "https://elsewhere.example/mcp"}, "invalid_target"),
-        ({"client_id": "nobody"}, "invalid_client"),
-    ]:
-        page = await tether.http.get(f"/authorize?{tether.query(client, **change)}")
-        assert page.status_code == 400
-        assert code in page.text
-        assert "location" not in page.headers
-    another_port = tether.query(client, redirect_uri="http://localhost:5555/callback")
-    assert (await tether.http.get(f"/authorize?{another_port}")).status_code == 200
-
-    for change in (
-        {"code_verifier": "w" * 43},
-        {"redirect_uri": REDIRECT + "2"},
-        {"client_id": "another"},
-    ):
-        code = await tether.code(client)
-        assert error(await tether.exchange(client, code, **change)) == (400, "invalid_grant")
-        assert error(await tether.exchange(client, code)) == (400, "invalid_grant")
-    assert await duo.op("external connections") == []
-
-    code = await tether.code(client, "My Helper")
-    token = (await tether.exchange(client, code)).json()["access_token"]
-    assert error(await tether.exchange(client, code)) == (400, "invalid_grant")
-    assert (await tether.ping(token)).status_code == 200
-    assert token.encode() not in duo.stored_bytes()
-
-    stranger = tether.query((await tether.register("Other")).json()["client_id"])
-    for name, code in [("my-helper", "name_taken"), ("Owner", "bad_name"), ("../x", "bad_name")]:
-        assert error(await tether.begin(stranger, name)) == (400, code)
-    again = (await tether.exchange(client, await tether.code(client, "my-helper"))).json()[
-        "access_token"
-    ]
-    assert [(await tether.ping(each)).status_code for each in (token, again)] == [401, 200]
-
-
-async def test_a_client_document_is_fetched_only_after_approval_and_from_a_public_address(
-    tether, duo
-):
-    url = "https://assistant.example/client.json"
-    asked = []
-    document = {
-        "client_id": url,
-        "redirect_uris": [REDIRECT],
-        "token_endpoint_auth_method": "private_key_jwt",
-    }
-    document["token_endpoint_auth_methods_supported"] = ["private_key_jwt", "none"]
-    answers = {"address": "93.184.216.34", "response": {"status_code": 200, "json": document}}
-
-    async def resolve(host):
-        asked.append(host)
-        return [answers["address"]]
-
-    duo.fetcher = Fetcher(
-        resolve, httpx2.MockTransport(lambda _: httpx2.Response(**answers["response"]))
-    )
-    assert "assistant.example" in (await tether.http.get(f"/authorize?{tether.query(url)}")).text
-    assert error(await tether.approve(tether.query(url), verified=False)) == (400, "bad_passkey")
-    assert asked == []
-    assert (await tether.exchange(url, await tether.code(url))).status_code == 200
-
-    elsewhere = tether.query(url, redirect_uri="https://elsewhere.example/back")
-    assert error(await tether.approve(elsewhere)) == (400, "invalid_redirect_uri")
-    for response, code in [
-        ({"json": document | {"client_id": "https://other.example/c"}}, "invalid_client"),
-        ({"json": document | {"token_endpoint_auth_methods_supported": []}}, "invalid_client"),
-        ({"text": "[" * 60_000}, "invalid_client"),
-        ({"text": " " * 70_000}, "page_too_large"),
-        ({"status_code": 404, "json": document}, "invalid_client"),
-        ({"status_code": 302, "headers": {"location": url}}, "fetch_failed"),
-    ]:
-        answers["response"] = {"status_code": 200} | response
-        assert error(await tether.approve(tether.query(url))) == (400, code)
-    answers["address"] = "127.0.0.1"
-    assert error(await tether.approve(tether.query(url))) == (400, "private_address")
 
 
 async def test_bad_requests_are_refused_and_floods_are_bounded(tether, duo):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from tests.documents import samples
+from tests.harness import serving
 
 from duoduo.refusal import Failure
 from duoduo.testing.script import call
@@ -31,9 +32,10 @@ def listening(mode):
             server.kill()
 
 
-async def test_mcp_tools_pass_the_same_gate(duo, model):
+async def test_tools_pass_the_gate_with_whole_results_and_distinct_names(duo, model, tmp_path):
     secret = {"token": KEY, "token_variable": "NOTES_TOKEN"}
-    connected = await duo.op("connect mcp", name="notes", command=COMMAND, safe="look", **secret)
+    safe = f"look, bundle, {LONG}keep, {LONG}shred"
+    connected = await duo.op("connect mcp", name="notes", command=COMMAND, safe=safe, **secret)
     assert connected["text"].startswith("Connected to notes, with 5 tools: look, erase")
     model.will(call("notes__look"), call("notes__erase", name="all"))
     message = await duo.send("go")
@@ -42,26 +44,21 @@ async def test_mcp_tools_pass_the_same_gate(duo, model):
     await duo.answer(message)
     assert model.requests[-1].results == ["token: True, model key: False", "erased all"]
 
+    long_names = [name for name in model.requests[-1].tools if "quarterly" in name]
+    (tmp_path / "picture").write_bytes(samples.picture())
+    model.will(*map(call, long_names), call("notes__bundle", picture=str(tmp_path / "picture")))
+    await duo.say("go")
+    kept, shredded, bundle = model.requests[-1].results[2:]
+    assert (kept, shredded) == ("kept", "shredded")
+    assert bundle.startswith("[notes://1]\nBuy oats\n[Link: More, https://notes.example/2]")
+    assert "data:image/png" in model.requests[-1].text
+
 
 async def test_a_server_that_does_not_answer_is_not_added(duo):
     with pytest.raises(Failure, match="broken is not available"):
         await duo.op("connect mcp", name="broken", command=["false"], token=KEY, token_variable="T")
     assert await duo.op("connect list") == []
     assert KEY not in duo.home.env_file.read_text()
-
-
-async def test_results_arrive_whole_and_long_names_stay_apart(duo, model, tmp_path):
-    safe = f"bundle, {LONG}keep, {LONG}shred"
-    await duo.op("connect mcp", name="notes", command=COMMAND, safe=safe)
-    await duo.say("hi")
-    long_names = [name for name in model.requests[-1].tools if "quarterly" in name]
-    (tmp_path / "picture").write_bytes(samples.picture())
-    model.will(*map(call, long_names), call("notes__bundle", picture=str(tmp_path / "picture")))
-    await duo.say("go")
-    kept, shredded, bundle = model.requests[-1].results
-    assert (kept, shredded) == ("kept", "shredded")
-    assert bundle.startswith("[notes://1]\nBuy oats\n[Link: More, https://notes.example/2]")
-    assert "data:image/png" in model.requests[-1].text
 
 
 async def test_many_tools_are_listed_by_name_and_still_ask(duo, model):
@@ -98,6 +95,7 @@ async def test_a_block_pasted_into_the_settings_is_used(duo, model):
     assert model.requests[-1].results == ["erased one"]
 
 
+@pytest.mark.usefixtures("served")
 def test_a_pasted_block_with_relative_paths_and_a_key(cli, model):
     (cli.folder / "server.py").symlink_to(SCRIPT)
     server = {"command": sys.executable, "args": ["server.py"], "env": {"NOTES_TOKEN": KEY}}
@@ -130,6 +128,7 @@ async def test_a_server_over_http(duo, model):
     assert model.requests[-1].results == ["erased one"]
 
 
+@pytest.mark.usefixtures("initialised")
 def test_a_sign_in_happens_in_the_browser_and_is_refreshed(cli, model, tmp_path):
     browser = tmp_path / "browser"
     visit = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1]).read()"
@@ -140,6 +139,6 @@ def test_a_sign_in_happens_in_the_browser_and_is_refreshed(cli, model, tmp_path)
         connected = cli("connect", "mcp", "notes", "--url", url, "--safe", "erase,expire")
         assert "Sign in to the server in your browser" in connected.stderr
         model.will(call("notes__expire"), call("notes__erase", name="one"))
-        cli("chat", "-m", "go")
-        cli.close()
+        with serving(cli):
+            cli("chat", "-m", "go")
     assert model.requests[-1].results == ["expired", "erased one"]

@@ -68,8 +68,9 @@ async def results(duo, *calls, workspace=None):
     message = await duo.send("go", **fields)
 
     async def is_answered():
-        for request in await duo.op("approvals list"):
-            await duo.op("approvals allow", id=request["id"])
+        if duo.has_undecided():
+            for request in await duo.op("approvals list"):
+                await duo.op("approvals allow", id=request["id"])
         return any(message in each.payload["in_reply_to"] for each in duo.events("agent.result"))
 
     await duo.until(is_answered)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from tests.harness import MAIN, Cli, require
+from tests.harness import MAIN, Cli, copy_home, require
 
 from duoduo.testing.script import Say, call
 from duoduo.tools import sandbox
@@ -30,10 +30,12 @@ async def shell(duo, command, **powers):
 
 
 @pytest.fixture(params=["this user", "an ordinary user"])
-def daemon(request, model):
+def daemon(request, model, new_home):
     """The real daemon as a process, so that it can run under another user id."""
     root = Path(tempfile.mkdtemp(prefix="duoduo-")).resolve()
+    model.owner = "vllm"  # It has no price to look up.
     cli = Cli(root, model.variables())
+    copy_home(new_home, cli.home.root)
     cli.home.env_file.parent.mkdir()
     cli.home.env_file.write_text(f"ALADUO_SEARCH_API_KEY={SECRET}\n")
     (root / "user").mkdir()

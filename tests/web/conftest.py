@@ -3,7 +3,6 @@ import subprocess
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.async_api import async_playwright, expect
 from tests.harness import require, until
 
 from duoduo.store import sign_in
@@ -45,6 +44,8 @@ async def address(duo):
 @pytest.fixture
 async def page(chromium, address):
     """A signed-in tab. A script error, a breach of policy or a foreign request fails the test."""
+    from playwright.async_api import async_playwright, expect
+
     faults = []
     origin = address.partition("/?")[0]
 

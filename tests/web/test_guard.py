@@ -75,6 +75,7 @@ async def test_a_forward_from_another_loopback_port_is_let_in(duo, http, host):
     assert response.headers["set-cookie"].startswith(f"duoduo-{host.rpartition(':')[2]}=")
 
 
+@pytest.mark.usefixtures("served")
 def test_the_address_can_name_a_conversation_or_a_view(cli):
     assert cli("web", "--print-url", "--view", "Settings").stdout.endswith("#settings\n")
     address = cli("web", "--print-url", "--session", "desktop:a&b").stdout
@@ -106,6 +107,7 @@ async def test_workspace_files_are_downloads_and_links_out_are_not_followed(duo,
         ).status_code == 404
 
 
+@pytest.mark.usefixtures("initialised")
 def test_a_taken_port_does_not_stop_the_daemon(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cli.variables["ALADUO_PORT"] = str(taken.getsockname()[1])

@@ -137,6 +137,7 @@ async def test_the_page_runs_only_set_up_commands_and_sets_only_channels_variabl
         await duo.op("channel set", name="ALADUO_BASE_URL", value="x")
 
 
+@pytest.mark.usefixtures("initialised")
 def test_usage_gives_a_total_on_the_command_line(cli, model):
     model.owner = ""  # So that it has prices.
     cli("chat", "-m", "hi")
