@@ -254,7 +254,7 @@ class Claude(Agent):
             case {"type": "message_delta", "usage": usage}:
                 self._counts = self._counts.updated(self.child.decode(usage, TokenCounts))
             case {"type": "message_stop"}:
-                return [self.end_call(prices.priced(self._counts.usage(self._served)))]
+                return [self.end_call(self._counts.usage(self._served))]
         return []
 
     def _finish(self, result: _Result) -> TurnEnded:

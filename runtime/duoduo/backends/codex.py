@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from duoduo import __version__
-from duoduo.backends import prices, responses_items
+from duoduo.backends import responses_items
 from duoduo.backends.backend import Account, Usage
 from duoduo.backends.vendors import settings
 from duoduo.backends.vendors.agent import (
@@ -287,14 +287,13 @@ class Codex(Agent):
         return [ToolRequested(item.name, arguments, functools.partial(self._answer, item.call_id))]
 
     def _usage(self, counts: _Counts) -> Usage:
-        usage = Usage(
+        return Usage(
             self._served,
             counts.input_tokens,
             counts.output_tokens,
             counts.cached_input_tokens,
             cache_writes=counts.cache_write_input_tokens or None,
         )
-        return prices.priced(usage)
 
     def _finish(self, turn: _EndedTurn) -> TurnEnded:
         if turn.status != "completed":

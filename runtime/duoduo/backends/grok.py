@@ -13,7 +13,6 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct, structs
 
-from duoduo.backends import prices
 from duoduo.backends.backend import Account, Usage
 from duoduo.backends.vendors import mcp, settings
 from duoduo.backends.vendors.agent import (
@@ -380,7 +379,7 @@ def _since(model: str, before: _Counts, total: _Counts) -> Usage:
     sent = total.input_tokens - before.input_tokens
     received = total.output_tokens - before.output_tokens
     cached = total.cached_read_tokens - before.cached_read_tokens
-    return prices.priced(Usage(model, sent, received, cached))
+    return Usage(model, sent, received, cached)
 
 
 def _offered_effort(resumed: _Resumed, wanted: str) -> str:

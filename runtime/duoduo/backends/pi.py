@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from duoduo.backends import prices
 from duoduo.backends.backend import Account, Usage
 from duoduo.backends.vendors import mcp, settings
 from duoduo.backends.vendors.agent import (
@@ -220,8 +219,7 @@ def _usage(message: _AssistantMessage) -> Usage:
     if counts.cost.total and served == message.model:  # Its prices are the requested model's.
         cost = counts.cost.total
     written = counts.cache_write or None
-    usage = Usage(served, sent, counts.output, counts.cache_read, cost, cache_writes=written)
-    return prices.priced(usage)
+    return Usage(served, sent, counts.output, counts.cache_read, cost, cache_writes=written)
 
 
 def _prompt(message: ModelMessage) -> JsonLine:

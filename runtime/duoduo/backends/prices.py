@@ -6,6 +6,7 @@ import logging
 import subprocess
 import sys
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -84,6 +85,17 @@ async def load(model: str, url: str = "") -> None:
     """A model's first look-up takes half a second, which other sessions must not wait for."""
     if not _book.knows(model, url):
         await asyncio.to_thread(_book.tariff, model, url)
+
+
+async def record_priced(usages: Sequence[Usage], url: str, record: Callable[[Usage], None]) -> None:
+    """The calls count even if the turn is cancelled while their prices are looked up."""
+    try:
+        for usage in usages:
+            if usage.model and usage.cost is None:
+                await load(usage.model, url)
+    finally:
+        for usage in usages:
+            record(priced(usage, url))
 
 
 def priced(usage: Usage, url: str = "") -> Usage:

@@ -184,13 +184,9 @@ class ModelCalls:
         return usage
 
     async def _record_usage(self, known: Known, usage: Usage) -> None:
-        """The call counts even if the turn is cancelled while its price is looked up."""
-        try:
-            if known.facts.is_priced and usage.model and usage.cost is None:
-                await prices.load(usage.model, self.server.url)
-        finally:
-            if known.facts.is_priced:
-                usage = prices.priced(usage, self.server.url)
+        if known.facts.is_priced:
+            await prices.record_priced([usage], self.server.url, self._turn.record_usage)
+        else:
             self._turn.record_usage(usage)
 
     def _say_what_is_lacking(self, known: Known) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from duoduo.backends import inputs, request
+from duoduo.backends import inputs, prices, request
 from duoduo.backends.backend import NO_REPLY, Account, Outage, TurnInProgress, Usage
 from duoduo.backends.request import ModelLimits
 from duoduo.backends.vendors.agent import (
@@ -83,7 +83,7 @@ class Exchange:
                 failed = f"{self.agent.program.name}'s model call failed: {cause[:200]}"
                 self.turn.retrying(Outage("model_unavailable", failed), "shortly")
             case CallEnded():
-                self._end_call(update)
+                await self._end_call(update)
             case ToolRequested():
                 await self._run_tool(update)
 
@@ -97,19 +97,22 @@ class Exchange:
             requested.answer(structs.replace(outcome, text=outcome.text or "(no output)"))
         self._unanswered.clear()
 
-    def _end_call(self, ended: CallEnded) -> None:
+    async def _end_call(self, ended: CallEnded) -> None:
         self.on_accepted()
         # A server that sends no counts is reported with zeros.
         counted = [usage for usage in ended.usages if usage.input or usage.output]
         window = self.agent.launch.owners.profile.window or self.agent.window
         subscription = self.turn.setup.model.account == Account.SIGN_IN
-        for usage in counted or [self._estimate()]:
-            self.turn.record_usage(structs.replace(usage, window=window, subscription=subscription))
+        usages = [
+            structs.replace(usage, window=window, subscription=subscription)
+            for usage in counted or [self._estimate()]
+        ]
         # The program dealt with a call itself, and went on without asking us.
         went_on_alone = self._calls_to_run > 0
         self._calls_to_run = min(self._calls_to_run, 0) + ended.tool_calls
         self._streamed_chars = 0
         self._ended_calls += 1
+        await prices.record_priced(usages, "", self.turn.record_usage)
         if went_on_alone and ended.tool_calls:
             self.turn.step()
 
