@@ -1,11 +1,12 @@
 """The real product on a temporary home: in the test's own event loop, or as processes."""
 
 import asyncio
+import functools
 import inspect
 import json
 import os
 import re
-import shutil
+import stat
 import subprocess
 import sys
 import threading
@@ -46,7 +47,26 @@ def git(home, *arguments):
 
 
 def copy_home(source, target):
-    shutil.copytree(source, target, copy_function=shutil.copy)
+    """Like `shutil.copytree`, in half the time, for a home that has no links and never changes."""
+    os.makedirs(target, 0o700)
+    for name, mode, content in _entries(source):
+        path = f"{target}/{name}"
+        if content is None:
+            os.mkdir(path, mode)
+        else:
+            file = os.open(path, os.O_WRONLY | os.O_CREAT, mode)
+            os.write(file, content)
+            os.close(file)
+
+
+@functools.cache
+def _entries(root):
+    """Each path under a folder, with its mode and, for a file, its content."""
+    found = []
+    for path in sorted(root.rglob("*")):
+        content = None if path.is_dir() else path.read_bytes()
+        found.append((str(path.relative_to(root)), stat.S_IMODE(path.stat().st_mode), content))
+    return found
 
 
 def until(condition, seconds=40):

@@ -13,7 +13,10 @@ from tests.ambient.written_sound import WrittenSound
 from tests.harness import PROGRAM, serving
 from websockets.exceptions import ConnectionClosed
 
+from duoduo.channel import Host
+from duoduo.environment import Environment
 from duoduo.testing.script import call
+from duoduo_channels.ambient.commands import add_room
 
 HOSTED = "builtin.model=scripted:cloud"  # As Ollama names a model that it passes on.
 DOUBTFUL = [
@@ -31,9 +34,14 @@ def room(cli, initialised):
         cli.variables |= service.variables()
         with serving(cli):
             configure(cli, "ambient.ask_model=false")
-            room = cli.json("channel", "ambient", "room", "add", "lab")
+            room = add_room(host_of(cli), "lab")
             cli.op("channel ambient start")
             yield room
+
+
+def host_of(cli):
+    environment = Environment(cli.home.env_file, cli.variables)
+    return Host(cli.home, "ambient", environment, lambda name, given: cli.op(name, **given))
 
 
 def configure(cli, setting):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import venv
 from pathlib import Path
 
 import psutil
@@ -36,6 +37,7 @@ def daemon(request, model, new_home):
     model.owner = "vllm"  # It has no price to look up.
     cli = Cli(root, model.variables())
     copy_home(new_home, cli.home.root)
+    venv.create(cli.home.workspace / ".venv")  # The daemon would spend seconds on one with pip.
     cli.home.env_file.parent.mkdir()
     cli.home.env_file.write_text(f"ALADUO_SEARCH_API_KEY={SECRET}\n")
     (root / "user").mkdir()
