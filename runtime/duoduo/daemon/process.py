@@ -64,7 +64,8 @@ async def serve(home: Home, starter: Starter) -> None:
 
 def main() -> None:
     # A turn makes hundreds of system calls, and after each waits this long for a busy thread.
-    sys.setswitchinterval(0.0001)
+    # That thread's own calls restart the wait, so it must be shorter than the gaps between them.
+    sys.setswitchinterval(0.00001)
     home = Home.from_environment()
     starter = Starter()
     try:

@@ -25,6 +25,7 @@ from duoduo_base import atomic
 
 log = logging.getLogger(__name__)
 RECENT_EVENTS = 16  # A turn looks at its own message and the last answer again and again.
+READ_BYTES = 65_536  # A thread that reads in small steps can keep the event loop from running.
 
 
 class Place(Struct, frozen=True):
@@ -112,7 +113,6 @@ class Spine:
         self._size += len(chunk)
 
     def at(self, place: Place) -> Event:
-
         path = self._path(place.day)
         with path.open("rb") as file:
             file.seek(place.offset)
@@ -160,7 +160,7 @@ class Spine:
             yield from self._lines_in(day, seq)
 
     def _lines_in(self, day: str, after: int) -> Iterator[tuple[Event, Place, bytes]]:
-        with self._path(day).open("rb") as file:
+        with self._path(day).open("rb", buffering=READ_BYTES) as file:
             offset = self._near(file, day, after) if self._first_seq(day) <= after else 0
             file.seek(offset)
             for line in file:
