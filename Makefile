@@ -2,8 +2,8 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 PREFIX ?= $(HOME)/.local
 BIN := .venv/bin
-# One more than there are cores, since many tests wait for a process.
-WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+# Two more than there are cores, since many tests wait for a process.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 DAILY = $(PREFIX)/share/duoduo
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 # An editable install copies the shipped defaults, so a change to them calls for another install.
