@@ -5,6 +5,8 @@ import json
 import pytest
 from tests.harness import MAIN
 
+from duoduo.core import Core
+from duoduo.events import Failed, Message
 from duoduo.refusal import Refusal
 from duoduo.testing.script import Say, call
 from duoduo_channels.tether.scopes import SCOPES
@@ -197,6 +199,22 @@ async def test_mail_whose_turn_fails_returns_once(duo, model):
     await duo.op("external revoke", name="ann")  # A return is not returned in its turn.
     assert [each["text"] for each in (await bob("mail"))["mail"]] == ["bye"]
     assert sum("returned" in event.payload for event in duo.events()) == 1
+
+
+async def test_a_return_that_a_crash_prevented_is_made_when_tether_starts(duo):
+    ann = await connect(duo, "ann")
+    await duo.say("hello")
+    await duo.stop()
+    store = Core(duo.home, duo.clock, {}).store
+    store.door.listeners.clear()
+    mail = Message("anyone?", sender="ann")
+    sent = store.door.record(MAIN, mail, origin="assistant", source="tether")
+    store.door.record(MAIN, Failed("No.", "model_error", (sent.id,)))
+    store.close()
+    await duo.start()
+    assert (await ann("mail"))["mail"] == []
+    await duo.op("external address", address="")
+    assert [each["returned"] for each in (await ann("mail"))["mail"]] == [sent.id]
 
 
 async def test_a_routine_can_report_to_an_assistant(duo, model):

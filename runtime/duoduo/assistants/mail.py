@@ -95,15 +95,20 @@ class Mail:
             "closed": [name for name, seq in self._closed.items() if seq > after],
         }
 
-    def return_undeliverable(self) -> None:
-        """Return the mail that nobody will read or answer, also where a crash cut that short."""
+    def return_unread(self) -> None:
+        """Return what waits for ended connections, also where a crash cut that short."""
         live = {each.mailbox for each in self._connections.all()}
         for session in self._store.sessions.all():
-            failure = self._store.mailboxes.latest(session.key, Failed)
-            if failure:
-                self._return_unanswered(failure.body)
             if MAILBOX.holds(session.key) and session.key not in live:
                 self._empty(session.key)
+
+    async def return_failed(self) -> None:
+        """A crash may have come between a turn's failure and the return of its mail."""
+        keys = [session.key for session in self._store.sessions.all()]
+        latest = self._store.mailboxes.latest
+        for failure in await asyncio.to_thread(lambda: [latest(key, Failed) for key in keys]):
+            if failure:
+                self._return_unanswered(failure.body)
 
     def _empty(self, mailbox: str) -> None:
         left = tuple(event.seq for event in self._store.mailboxes.outbox(mailbox))

@@ -35,7 +35,7 @@ class Assistants:
         """Returns the name as it is stored. A client that connects again replaces its token."""
         name = self.connections.free_name(name, client)
         # Mail for an earlier holder of the name must not reach this one.
-        self.mail.return_undeliverable()
+        self.mail.return_unread()
         by_name = {each.name: each for each in self.connections.all()}
         old = by_name.pop(name, None)
         since = old.since if old else self._store.clock.now().isoformat(timespec="seconds")
@@ -51,9 +51,9 @@ class Assistants:
             self.connections.save([each for each in self.connections.all() if each not in ended])
         for each in ended:
             self.mail.close(each.mailbox)
-        self.mail.return_undeliverable()
+        self.mail.return_unread()
 
-    def move(self, address: str, chosen: bool) -> list[str]:
+    async def move(self, address: str, chosen: bool) -> list[str]:
         """Tether now serves here. The connections that were approved elsewhere end."""
         ended = [each for each in self.connections.all() if each.address != address]
         # A variable that has gone missing must not cost the owner every connection.
@@ -65,6 +65,7 @@ class Assistants:
                 "to end those connections.",
             )
         self.revoke(*ended)
+        await self.mail.return_failed()
         return [each.name for each in ended]
 
     def listing(self) -> list[Json]:

@@ -89,8 +89,8 @@ def connect(
 
 
 @operation("external address", hidden=True)
-def move(context: Context, address: str, chosen: bool = True) -> list[str]:
-    return context.core.assistants.move(address, chosen)
+async def move(context: Context, address: str, chosen: bool = True) -> list[str]:
+    return await context.core.assistants.move(address, chosen)
 
 
 @operation("external connections", hidden=True)
