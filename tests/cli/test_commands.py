@@ -210,6 +210,14 @@ def test_the_first_run_asks_once_and_the_chat_streams_and_cancels(cli, model, te
 
 
 @pytest.mark.usefixtures("served")
+def test_another_channels_key_does_not_quietly_name_a_new_terminal_chat(cli):
+    cli.turn("web:garden", "hi")
+    refused = cli("chat", "--session", "web:garden", "-m", "/clear", status=2)
+    assert "duoduo web --session web:garden" in refused.stderr
+    assert cli("chat", "--session", "plan:garden", "-m", "hi").stdout == "ok\n"
+
+
+@pytest.mark.usefixtures("served")
 def test_a_question_needs_no_command_and_what_is_piped_in_goes_with_it(cli, model):
     assert cli("Review this", input="-old line\n+new line\n").stdout == "ok\n"
     assert model.requests[-1].user.endswith("> -old line\n> +new line\n> ")

@@ -2,6 +2,7 @@
 
 import os
 import select
+import shlex
 import sys
 import termios
 import time
@@ -44,6 +45,7 @@ def chat(
     """Talk to duoduo. This starts the daemon if it is not running."""
     conversation = Conversation(Home.from_environment(), session, workspace)
     try:
+        _refuse_other_channels(conversation, session or "")
         _prepare(conversation, workspace)
         if message is None and sys.stdin.isatty() and sys.stdout.isatty():
             from duoduo.cli.terminal import Terminal
@@ -55,6 +57,16 @@ def chat(
     except Failure as failure:
         _say(str(failure))
         sys.exit(failure.exit_status)
+
+
+def _refuse_other_channels(conversation: Conversation, name: str) -> None:
+    """Such a key would only name a new terminal chat, and a /clear there would seem to work."""
+    home = conversation.home
+    if conversation.link or name == conversation.key or ":" not in name:
+        return
+    if home.session(name).exists() and not home.session(conversation.key).exists():
+        advice = f"Open it with `duoduo web --session {shlex.quote(name)}`."
+        raise Refusal("bad_session", f"{name} is not a terminal chat. {advice}")
 
 
 def _prepare(conversation: Conversation, workspace: Path | None) -> None:
