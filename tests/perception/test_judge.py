@@ -128,6 +128,11 @@ def test_everyday_words_that_it_was_taught_count_only_before_a_request():
     assert local.misheard_name(scene("Do you know what the tallest tree is?")) == ""
     assert local.addressed(scene("Do it, or what is the tallest tree?", notes=notes))
     assert not local.addressed(scene("Do it or don't, I don't mind.", notes=notes))
+    notes = '"You do" is how duoduo gets misheard.'
+    for text in ("You do what is the tallest tree?", "What is the tallest tree, you do?"):
+        assert local.addressed(scene(text, notes=notes)), text
+    for text in ("You do what you want.", "Yes, you do.", "You do when I ask nicely."):
+        assert not local.addressed(scene(text, notes=notes)), text
     assert not local.addressed(scene("Will you do it or what?", notes=notes))
 
 
