@@ -1,6 +1,7 @@
 """The room page in Chromium, with its fake microphone."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -111,3 +112,18 @@ def test_on_a_phone_the_controls_stay_put_and_the_text_has_the_width(service, pa
     assert "`" not in page.get_by_role("log").inner_text()
     button(page, "Teach name").click()
     expect(page.get_by_text("3 to go")).to_be_visible()
+
+
+def test_with_a_long_name_the_page_opens_at_its_newest_line(service, room, page):
+    name = "Great-Grandmother Wilhelmina"
+    Path(room["folder"], "notes.md").write_text(f"V1 is {name}.")
+    for number in range(12):
+        service.hear("V1", f"The train leaves at {number}.")
+        expect(page.locator(".line")).to_have_count(number + 1)
+    page.set_viewport_size({"width": 1280, "height": 600})
+    page.reload()
+    last = page.locator(".line").last
+    expect(last.get_by_role("button")).to_have_text(name)
+    expect(last).to_be_in_viewport(ratio=0.99)
+    beside = last.locator("span").bounding_box()["y"] - last.locator("b").bounding_box()["y"]
+    assert abs(beside) < 5

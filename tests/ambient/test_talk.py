@@ -108,6 +108,22 @@ def test_the_name_is_learnt_from_a_lesson_and_from_a_line_that_was_nearly_a_requ
     assert messages(cli)[0]["payload"]["text"] == "Thank you."
 
 
+@pytest.mark.parametrize("erased", [0, 1], ids=["as overheard", "as asked"])
+def test_a_claimed_line_is_one_line_after_a_restart_and_is_erased_as_one(cli, room, erased):
+    with opened(room["url"]) as page:
+        page.take()
+        say(page, "V2", "Do it or why is the sea salty?")
+        page.send("claim", id=page.next("line", nearly=True)["id"])
+        page.next("line", speaker="assistant")
+    cli.op("channel ambient restart")
+    with opened(room["url"]) as page:
+        (heard,) = [line for line in page.next("room")["lines"] if line.get("speaker") == "V2"]
+    assert (heard["text"], heard["nearly"]) == ("Do it or why is the sea salty?", False)
+
+    cli.op("spine redact", event_id=messages(cli)[erased]["id"])
+    assert "salty" not in json.dumps(cli.spine())
+
+
 def test_naming_a_badge_writes_one_line_in_the_notes(room):
     notes(room).write_bytes("\ufeffV1 is Eve.\r\nV2 and V4 are both Bo. We rent.".encode())
     with opened(room["url"]) as page:

@@ -102,7 +102,8 @@ def remove_room(host: Host, name: str) -> dict[str, str]:
         host.call("session archive", target=room.session)
     lines = [
         f"The room {room.name} is removed, with its address and its voiceprints.",
-        f"Its notes and memory are in {kept}. What was said there is only on the spine now.",
+        f"Its notes and memory are in {kept}.",
+        "What was said there stays on the spine, where you can still read it.",
     ]
     return {"name": room.name, "folder": str(kept), "text": "\n".join(lines)}
 

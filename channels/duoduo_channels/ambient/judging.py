@@ -39,6 +39,8 @@ class Judge:
     async def judged(
         self, perception: Perception, talk: Talk, said: Said, settings: Settings, notes: str
     ) -> Said:
+        if not self._is_resting():
+            self.model_problem = ""
         remarks = talk.scene(said)
         result = await perception.ask(
             JudgeTalk(settings.name, remarks, notes, settings.judge_seconds)
@@ -50,13 +52,15 @@ class Judge:
             addressed = addressed if opinion is None else opinion
         return replace(said, addressed=addressed, nearly=result.doubtful and not addressed)
 
+    def _is_resting(self) -> bool:
+        return time.monotonic() < self._resting_until
+
     async def _second_opinion(self, scene: Scene, settings: Settings) -> bool | None:
-        if time.monotonic() < self._resting_until:
+        if self._is_resting():
             return None
         try:
             if (await main_model(self._room)).can_be_asked:
                 return await self._ask(scene, settings.judge_seconds)
-            self.model_problem = ""
         except (Failure, Fault) as error:
             cause = f"The main model did not judge a doubtful line. {error.message}"
             self.model_problem = f"{cause} The local judge decides meanwhile."
@@ -71,7 +75,6 @@ class Judge:
             text=remote.transcript(scene),
             seconds=seconds,
         )
-        self.model_problem = ""
         return remote.is_yes(str(answer))
 
 

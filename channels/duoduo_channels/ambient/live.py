@@ -143,7 +143,7 @@ class LiveRoom:
         text = self._with_name_learnt(line.text)
         await self.refresh()
         await self.interrupt()
-        request = Said.now(line.speaker, text, addressed=True)
+        request = Said.now(line.speaker, text, addressed=True, repeats=line.id)
         await self.record.speech(request, self.settings, self.notes)
 
     async def name_badge(self, badge: str, person: str) -> None:
@@ -278,7 +278,7 @@ class LiveRoom:
     def _unsaid(self, event: Event) -> str:
         language = self.settings.language
         match event.body:
-            case Failed():
+            case Failed(command=None):
                 return _SORRY.get(language, _SORRY["en"])
             case ApprovalRequested():
                 return _NEEDS_APPROVAL.get(language, _NEEDS_APPROVAL["en"])

@@ -1,7 +1,6 @@
 """The text frames between a room's page (`page/room.js`) and the channel."""
 
 import json
-import secrets
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated
@@ -63,12 +62,12 @@ class ShownSpeech(Struct, tag="line"):
     end: float
     addressed: bool
     nearly: bool
-    id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
+    id: str
 
     @staticmethod
     def of(said: Said) -> "ShownSpeech":
         return ShownSpeech(
-            said.speaker, said.text, said.start, said.end, said.addressed, said.nearly
+            said.speaker, said.text, said.start, said.end, said.addressed, said.nearly, said.id
         )
 
 

@@ -57,7 +57,7 @@ class Record:
         events = [event.typed for event in map(known, stored) if event]
         lines = [line for event in events for line in self._restore(event)]
         self.talk.lines.extend(line for line in lines if isinstance(line, Said))
-        return lines
+        return [line for line in lines if isinstance(line, Note) or not line.repeats]
 
     def _restore(self, event: Event) -> Iterator[Said | Note]:
         moment = datetime.fromisoformat(event.ts).timestamp()
@@ -71,8 +71,8 @@ class Record:
             case Message() if event.origin == "guest":
                 if not body.passive:
                     self.talk.cut_short = None
-                nearly = "nearly" in body.meta
-                yield Said(body.sender, body.text, moment, moment, not body.passive, nearly)
+                addressed = not body.passive
+                yield Said(body.sender, body.text, moment, moment, addressed, repeats=body.edits)
             case Reply() | Notice() | Failed() if body.text:
                 self.restored.add(event.id)
                 yield Said(ASSISTANT, body.text, moment, moment)
@@ -96,17 +96,16 @@ class Record:
     async def _keep(self, said: Said, **fields: object) -> None:
         self.talk.lines.append(said)
         meta = {"seconds": round(said.end - said.start, 2)}
-        if said.nearly:
-            meta["nearly"] = True
-        await self._send(said.text, origin="guest", sender=said.speaker, meta=meta, **fields)
+        fields |= {"origin": "guest", "sender": said.speaker, "edits": said.repeats, "meta": meta}
+        await self._send(said.text, said.id, **fields)
 
     async def _remark(self, text: str, **meta: Any) -> None:
+        name = uuid.uuid4().hex
         await self._send(
-            text, origin="task", sender="room", passive=True, local_only=True, meta=meta
+            text, name, origin="task", sender="room", passive=True, local_only=True, meta=meta
         )
 
-    async def _send(self, text: str, **fields: Any) -> str:
-        name = uuid.uuid4().hex
+    async def _send(self, text: str, name: str, **fields: Any) -> str:
         session = self._room.session
         while True:
             try:

@@ -1,8 +1,9 @@
 """The room's recent talk: what the judge is shown, and what goes beside a request."""
 
 import time
+import uuid
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from string import Template
 
@@ -18,11 +19,13 @@ class Said:
     end: float
     addressed: bool = False
     nearly: bool = False  # The judge was in doubt, and said no.
+    repeats: str = ""  # The id of the overheard line that this asks again, as a request.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @staticmethod
-    def now(speaker: str, text: str, *, addressed: bool = False) -> "Said":
+    def now(speaker: str, text: str, *, addressed: bool = False, repeats: str = "") -> "Said":
         moment = time.time()
-        return Said(speaker, text, moment, moment, addressed)
+        return Said(speaker, text, moment, moment, addressed, repeats=repeats)
 
 
 class Talk:

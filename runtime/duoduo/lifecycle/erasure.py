@@ -16,6 +16,7 @@ from duoduo.memory import rulings
 from duoduo.memory.memory import Memory
 from duoduo.pacing import give_way
 from duoduo.refusal import Refusal
+from duoduo.sessions import edits
 from duoduo.sessions.conversations import Conversations
 from duoduo.store import header_cache
 from duoduo.store.git_rewrite import GitRewrite
@@ -42,6 +43,13 @@ class Found:
     checkpoints: list[str]
     git_objects: int
     left: list[Path]  # The owner's files, which are not changed.
+
+    def add(self, more: "Found") -> None:
+        self.events = list({event.id: event for event in self.events + more.events}.values())
+        self.files = list(dict.fromkeys(self.files + more.files))
+        self.checkpoints += more.checkpoints
+        self.git_objects += more.git_objects
+        self.left = list(dict.fromkeys(self.left + more.left))
 
     def rows(self) -> list[str]:
         counts = Counter(event.session_key for event in self.events)
@@ -87,6 +95,13 @@ class Erasure:
             return await self._erase(redaction)
 
     async def erase_event(self, event: Event, text: str) -> Found:
+        """An edited message goes in all its wordings."""
+        found = Found([], [], [], 0, [])
+        for wording in await asyncio.to_thread(edits.wordings, self._store.mailboxes, event):
+            found.add(await self._erase_one(wording, text))
+        return found
+
+    async def _erase_one(self, event: Event, text: str) -> Found:
         async with self._at_rest([event]):
             with self._memory.run("owner") as writer:
                 wordings = rulings.purge(writer, event)

@@ -1,4 +1,4 @@
-"""An edited message takes back what its earlier wordings taught."""
+"""The wordings of an edited message. A new one takes back what the earlier ones taught."""
 
 from duoduo.events import Event, Message, MessageEdited, is_a, is_answer
 from duoduo.memory import rulings
@@ -28,16 +28,26 @@ def _texts(memory: Memory, audience: str) -> set[str]:
     return {line.text for line in memory.memory_pages.lines(audience)}
 
 
-def _wordings_and_answers(mailboxes: Mailboxes, edit: Event[Message]) -> set[int]:
+def wordings(mailboxes: Mailboxes, event: Event) -> list[Event]:
+    """A message as it was first sent, and each edit of it. Any other event stands alone."""
+    original = _original(mailboxes, event) or event
+    later = mailboxes.backwards(event.session_key, Message, after=original.seq)
+    edits = [each for each in later if _original(mailboxes, each) == original]
+    return [original, *reversed(edits)]
+
+
+def _original(mailboxes: Mailboxes, edit: Event) -> Event | None:
+    if not is_a(edit, Message) or not edit.body.edits:
+        return None
     original = mailboxes.first_with(dedup_key(edit.session_key, edit.body.edits))
-    if original is None or original.origin != "owner" or original.seq >= edit.seq:
+    return original if original and original.seq < edit.seq else None
+
+
+def _wordings_and_answers(mailboxes: Mailboxes, edit: Event[Message]) -> set[int]:
+    earlier = [each for each in wordings(mailboxes, edit) if each.seq < edit.seq]
+    if not earlier or earlier[0].origin != "owner":
         return set()
-    later = list(mailboxes.since(edit.session_key, original.seq))
-    wordings = [original, *(each for each in later if _is_earlier_edit(each, edit))]
-    ids = {event.id for event in wordings}
+    ids = {event.id for event in earlier}
+    later = mailboxes.since(edit.session_key, earlier[0].seq)
     answers = [each for each in later if is_answer(each) and ids >= set(each.body.in_reply_to)]
-    return {event.seq for event in [*wordings, *answers]}
-
-
-def _is_earlier_edit(event: Event, edit: Event[Message]) -> bool:
-    return is_a(event, Message) and event.body.edits == edit.body.edits and event.seq < edit.seq
+    return {event.seq for event in [*earlier, *answers]}

@@ -50,7 +50,7 @@ const handlers = {
   },
   state({ holder, problems, names, lesson }) {
     Object.assign(state, { holder, problems, names, lesson });
-    document.querySelectorAll("[data-badge]").forEach(label);
+    keepingTheEndInView(() => document.querySelectorAll("[data-badge]").forEach(label));
     clearTimeout(retry);
     if (holder === "nobody") retry = setTimeout(() => take(false), 3000);
   },
@@ -140,11 +140,17 @@ function claimButton(id) {
 // The newest line stays in view when the window changes size, as when a phone turns or shows its keyboard.
 new ResizeObserver(() => $("lines").scrollTop = $("lines").scrollHeight).observe($("lines"));
 
-function show(row) {
+function keepingTheEndInView(change) {
   const lines = $("lines"), following = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 80;
-  lines.append(row);
-  if (lines.children.length > 1000) lines.firstChild.remove();
+  change();
   if (following) lines.scrollTop = lines.scrollHeight;
+}
+
+function show(row) {
+  keepingTheEndInView(() => {
+    $("lines").append(row);
+    if ($("lines").children.length > 1000) $("lines").firstChild.remove();
+  });
 }
 
 function take(force) {
