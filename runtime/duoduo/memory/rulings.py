@@ -1,24 +1,13 @@
-"""The owner's word on memory: confirm, dismiss, undo, redact and revert."""
-
-from pathlib import Path
-from typing import TYPE_CHECKING
+"""The owner's word on memory: confirm, dismiss, undo and redact."""
 
 from msgspec.structs import replace
 
 from duoduo.events import Event, Line, LineOp, seq_of
-from duoduo.memory import drafts, ledger, lints, pages
+from duoduo.memory import drafts, ledger, lints
 from duoduo.memory.gradients import Gradient
 from duoduo.memory.memory_pages import MemoryPages
-from duoduo.memory.pages import Page
 from duoduo.memory.writer import Kept, Writer
 from duoduo.refusal import Refusal
-from duoduo.store import files
-from duoduo_base import atomic
-
-if TYPE_CHECKING:
-    from duoduo.store.git_log import FileChange
-
-    Changes = dict[Path, FileChange]  # What one commit did.
 
 
 def confirm(writer: Writer, name: str) -> Kept:
@@ -92,24 +81,6 @@ def drop_lines_with(writer: Writer, text: str) -> None:
                 writer.changes.append(f"withdraw {line.id}: it held a secret")
 
 
-def revert(writer: Writer, commit_id: str, changes: "Changes") -> int:
-    """Undo a commit line by line, as the owner's own edit. Returns how many things changed."""
-    memory_pages = writer.memory_pages
-    memory_pages.store.git.require_ready()
-
-    count = _revert_forgets(memory_pages, changes)
-    for audience in memory_pages.audiences():
-        folder = memory_pages.folder(audience)
-        for name in memory_pages.page_names(audience):
-            if folder / name in changes:
-                count += _revert_page(folder / name, changes[folder / name])
-        memory_pages.reconcile(audience)
-    if not count:
-        raise Refusal("nothing_to_revert", f"No line is still as {commit_id[:8]} left it.")
-    writer.changes.append(f"revert {commit_id[:8]}")
-    return count
-
-
 def _candidate(memory_pages: MemoryPages, name: str) -> Gradient | None:
     for audience in memory_pages.audiences():
         memory_pages.reconcile(audience)
@@ -145,36 +116,3 @@ def _wordings(memory_pages: MemoryPages, gradient: Gradient, event: Event) -> li
     versions = memory_pages.ledger.every_version()
     lines = [line.text for line in versions if line.gradients[:1] == (gradient.id,)]
     return [gradient.text, *quotes, *lines]
-
-
-def _revert_forgets(memory_pages: MemoryPages, changes: "Changes") -> int:
-    """Remove a forget's marker, and bring back the gradients that went with it."""
-    markers = [memory_pages.marker(name) for name in memory_pages.forgotten().ids]
-    added = [marker for marker in markers if marker in changes and not changes[marker].before]
-    if not added:
-        return 0
-    for audience in memory_pages.audiences():
-        folder = memory_pages.folder(audience) / "gradients"
-        for path, change in changes.items():
-            if path.parent == folder:
-                memory_pages.gradients(audience).put_back_rows(path, change.before, change.after)
-            elif path.parent.parent == folder and change.before:
-                memory_pages.gradients(audience).put_back(path, change.before)
-    for marker in added:
-        atomic.remove(marker)
-    return len(added)
-
-
-def _revert_page(path: Path, change: "FileChange") -> int:
-    before = Page(files.decode(change.before, path)).texts()
-    after = Page(files.decode(change.after, path)).texts()
-    current = pages.read(path).texts()
-    touched = [name for name in {**before, **after} if before.get(name) != after.get(name)]
-    untouched_since = [name for name in touched if after.get(name) == current.get(name)]
-
-    def undo(page: Page) -> None:
-        page.put({name: before[name] for name in untouched_since if name in before})
-        page.drop(set(untouched_since) - before.keys())
-
-    pages.edit(path, undo)
-    return len(untouched_since)

@@ -164,13 +164,12 @@ def _candidate_rows(context: Context, audience: str) -> list[Json]:
 @operation("memory revert")
 async def revert(context: Context, commit: str) -> Json:
     """Take back what one commit did to memory, even if neighbouring lines have changed since."""
-    from duoduo.memory import rulings
-    from duoduo.wording import plural
+    from duoduo.memory import reverting
 
     changes = await context.core.store.git.read(lambda history: history.changes_in(commit))
     with context.core.memory.run("owner") as writer:
-        count = rulings.revert(writer, commit, changes)
-    return {"text": f"Reverted {plural(count, 'line')}."}
+        sentences = reverting.revert(writer, commit, changes)
+    return {"text": "\n".join([f"Reverted {commit[:8]}.", *sentences])}
 
 
 @operation(
