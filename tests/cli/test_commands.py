@@ -218,6 +218,42 @@ def test_another_channels_key_does_not_quietly_name_a_new_terminal_chat(cli):
 
 
 @pytest.mark.usefixtures("served")
+def test_remembering_is_confirmed_once(cli):
+    done = cli("chat", "-m", "/remember my locker is 12")
+    assert (done.stdout + done.stderr).count("my locker is 12") == 1
+
+
+@pytest.mark.usefixtures("served")
+def test_status_shows_the_liveliest_of_many_sessions_and_counts_the_rest(cli):
+    for number in range(40):
+        cli.op("conversation open", key=f"stdio:idle-{number}")
+    cli.op("conversation open", key="stdio:unread")
+    cli.client.send("stdio:unread", "hi")
+    shown = cli("daemon", "status").stdout
+    assert "stdio:unread" in shown
+    assert "And 11 more" in shown
+    assert len(cli.json("daemon", "status")["sessions"]) == 41
+
+
+@pytest.mark.usefixtures("served")
+def test_a_slow_command_shows_a_terminal_that_it_is_at_work(cli, model):
+    cli.turn("stdio:desk", "hi")
+    model.will(Say("A summary.", hold=(gate := threading.Event())))
+    ours, theirs = pty.openpty()
+    command = [PROGRAM, "session", "compact", "desk"]
+    with subprocess.Popen(command, env=cli.variables, stdout=theirs, stderr=theirs) as process:
+        screen = b""
+        for expected in (b"Working for", b"\x1b[KCompacted"):
+            while expected not in screen:
+                assert select.select([ours], [], [], 30)[0], screen
+                screen += os.read(ours, 65536)
+            gate.set()
+    os.close(ours)
+    os.close(theirs)
+    assert process.returncode == 0
+
+
+@pytest.mark.usefixtures("served")
 def test_a_question_needs_no_command_and_what_is_piped_in_goes_with_it(cli, model):
     assert cli("Review this", input="-old line\n+new line\n").stdout == "ok\n"
     assert model.requests[-1].user.endswith("> -old line\n> +new line\n> ")

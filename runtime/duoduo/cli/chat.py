@@ -136,7 +136,7 @@ def _show_aside(conversation: Conversation, event: ReceivedEvent) -> None:
     match event["type"]:
         case EventType.APPROVAL_REQUESTED:
             _approve(conversation, event)
-        case EventType.NOTICE | EventType.RETRYING:
+        case EventType.NOTICE | EventType.RETRYING if not event["payload"].get("silent"):
             _say(event["payload"]["text"])
         case EventType.REPLY | EventType.FAILED:
             _say(f"Earlier: {event['payload']['text']}")

@@ -279,7 +279,7 @@ class Terminal:
                 self._show_output(event.text)
             case ApprovalDecided(id=decided) if self._asked and self._asked.id == decided:
                 self._asked = None
-            case Notice():
+            case Notice(silent=False):
                 self._print(display.note(event.text, "yellow"))
             case Reply() | Failed() as answer:
                 self._show_answer(event, answer)

@@ -173,8 +173,10 @@ class Memory:
     def problems(self) -> list[str]:
         git = self.store.git
         obstacle = git.obstacle() if self._is_waiting() or git.unfinished_work() else ""
-        own = [obstacle, self._meaning.problem, self._recall.backlog() if self._recall else ""]
-        return [*self.memory_pages.problems(), *filter(None, own)]
+        return [*self.memory_pages.problems(), *filter(None, [obstacle, self._meaning.problem])]
+
+    def recall_backlog(self) -> str:
+        return self._recall.backlog() if self._recall else ""
 
     async def _recall_for(self, permissions: Permissions, query: str) -> list["Hit"]:
         asking = {message.seq for message in self.store.mailboxes.inbox(permissions.session)}

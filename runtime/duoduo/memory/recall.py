@@ -29,6 +29,7 @@ EMBEDDED_AT_ONCE = min(64, 8 * (os.cpu_count() or 1))
 # How long a caller waits for passages to be embedded. The rest is done in the background.
 SEARCH_WAIT_SECONDS = 60
 IMPORT_WAIT_SECONDS = 300
+MOST_PASSAGES_A_SECOND = 100  # A backlog that could not be read in time is not waited for.
 HISTORY = "history"  # The `ref` of a line that no longer holds.
 T = TypeVar("T")
 Progress = Callable[[str], None]
@@ -92,13 +93,14 @@ class Recall:
         limit: int,
         audiences: Sequence[str],
         allowed: Callable[[Event], bool] = lambda _: True,
+        progress: Progress = lambda text: None,
     ) -> list[Hit]:
         if not 1 <= limit <= MAX_RESULTS:
             raise Refusal("bad_value", f"Ask for between 1 and {MAX_RESULTS} results.")
         query = query[:MAX_QUERY_CHARS].encode(errors="replace").decode()
         if not query.strip():
             return []
-        await self.update(lambda text: None, SEARCH_WAIT_SECONDS)
+        await self.update(progress, SEARCH_WAIT_SECONDS)
         lines = self._lines(audiences)
         retracted = self._store.mailboxes.retracted()
         search = Search(query, limit, audiences, allowed, retracted, self._memory_pages.forgotten())
@@ -116,10 +118,13 @@ class Recall:
             return opened.size()
 
         self._passages = await self._in_index(add_new)
+        unread = self._passages - self._meaning.passages_done()
         if self._embedding is None or self._embedding.done():
             self._embedding = asyncio.create_task(self._embed_the_rest())
-        elif self._passages - self._meaning.passages_done() > EMBEDDED_AT_ONCE:
+        elif unread > EMBEDDED_AT_ONCE:
             return  # Somebody has waited for this backlog already.
+        if unread > seconds * MOST_PASSAGES_A_SECOND:
+            return
         for _ in range(int(seconds // 5)):
             await asyncio.wait([self._embedding], timeout=5)
             if self._embedding.done():

@@ -12,6 +12,7 @@ from duoduo.operations.registry import Context, Option, operation
 from duoduo.refusal import Failure, Refusal
 
 START_SECONDS = 30
+SHOWN_SESSIONS = 30
 
 _SESSIONS = layout.table(
     "key", "working", "waiting", "unread", "last_read", "subscribers", empty="No sessions yet."
@@ -96,11 +97,26 @@ def _show_status(status: dict[str, Any]) -> str:
         ("page", status["page"]["address"]),
         ("channels", [f"{each['kind']} {each['state']}" for each in status["channels"]]),
     ]
+    if status.get("recall"):
+        rows.append(("recall", status["recall"]))
     if status["settings_changed"]:
         areas = ", ".join(status["settings_changed"]).lower()
         rows.append(("settings", f"have changed: {areas}. See `duoduo settings changes`."))
-    sections = [layout.pairs(rows), _SESSIONS(status["sessions"])]
+    sections = [layout.pairs(rows), _show_sessions(status["sessions"])]
     return layout.with_problems(sections, status["problems"])
+
+
+def _show_sessions(sessions: list[dict[str, Any]]) -> str:
+    if len(sessions) <= SHOWN_SESSIONS:
+        return _SESSIONS(sessions)
+    shown = sorted(sessions, key=_liveliness, reverse=True)[:SHOWN_SESSIONS]
+    rest = len(sessions) - SHOWN_SESSIONS
+    return f"{_SESSIONS(shown)}\nAnd {rest:,} more, which `duoduo session list` shows."
+
+
+def _liveliness(row: dict[str, Any]) -> tuple[object, ...]:
+    is_unread = row["unread"] > 0
+    return row["working"], row["waiting"], row["subscribers"], is_unread, row["last_read"] or ""
 
 
 def _subconscious_rows(cadence: dict[str, Any], loop: dict[str, Any]) -> list[tuple[str, Any]]:
@@ -158,6 +174,7 @@ async def status(context: Context) -> dict[str, Any]:
         "runtime": _runtime(context),
         "sessions": await list_sessions(context),
         "approvals": len(core.approvals.pending()),
+        "recall": core.memory.recall_backlog(),
         "settings_changed": core.drift.changed_areas(),
         **(core.daemon.status() if core.daemon else {}),
         "problems": problems,

@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -66,13 +67,24 @@ def present(home: Home, operation: Operation, given: dict[str, Any], as_json: bo
 
     try:
         with explained():
-            result = run(home, operation, _prepared(operation, given), report)
+            arguments = _prepared(operation, given)
+            with _with_sign_of_life(operation, report) as reporting:
+                result = run(home, operation, arguments, reporting)
     except Failure as failure:
         print(printable(str(failure)), file=sys.stderr)
         return failure.exit_status
     if result is not None:
         output(result)
     return 1 if operation.failed(result) else 0
+
+
+def _with_sign_of_life(operation: Operation, report: Report) -> AbstractContextManager[Report]:
+    """An operation in the caller's process may ask questions, and says itself what it is doing."""
+    if operation.where == "caller" or not (sys.stderr.isatty() and sys.stdout.isatty()):
+        return nullcontext(report)
+    from duoduo.operations.waiting import Stopwatch
+
+    return Stopwatch(report).running()
 
 
 def printable(text: str) -> str:

@@ -19,5 +19,6 @@ async def recall(
     context: Context, query: str, *, k: Annotated[int, Option("How many results.", ("-k",))] = 10
 ) -> list[dict[str, Any]]:
     """Search conversations and the pages of memory, best first."""
-    hits = await context.core.memory.recall.search(query, k, context.audiences())
+    search = context.core.memory.recall.search
+    hits = await search(query, k, context.audiences(), progress=context.progress)
     return [vars(hit) for hit in hits]

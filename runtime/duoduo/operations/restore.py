@@ -18,5 +18,6 @@ def restore(
     from duoduo.lifecycle import restoring
 
     home = Home(to or context.home.root, context.home.env_file)
+    context.progress(f"Checking and unpacking {file}.")
     note = restoring.restore(file, home)
     return {"home": str(home.root), "text": f"Restored {home.root}. {note}"}

@@ -148,6 +148,8 @@ def _report(found: "Found", answer: "Event | None") -> dict[str, Any]:
         rows.append("\n  ".join(["Left as they are, and still holding it:", *map(str, found.left)]))
     if found.git_objects:
         rows.append("Any clone or remote of the kernel, and any backup, still holds it.")
+    if found.events:
+        rows.append("The next search builds its index anew.")
     if answer:
         rows.append(f"Check its reply with `duoduo spine show {answer.id}`.")
     return {
