@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -157,6 +158,7 @@ def test_a_dead_judge_a_killed_leg_and_a_restart_lose_nothing_and_it_ignores_its
         stream.resume.set()
         page.send("progress", id=first["id"], share=1)
         page.send("progress", id=page.next("play")["id"], share=0.6)
+        time.sleep(1.5)  # Sent at once, its closing silence would date it before the reply.
         page.play(stop)
         page.next("hush")
         until(lambda: "stop" in messages(cli)[-1]["payload"]["text"].lower())

@@ -80,7 +80,9 @@ async def test_a_file_is_edited_and_overwritten_only_when_allowed(agent, duo):
     await agent("menus", text="File > Save As")
     assert "handed_off" in await agent("type", text=str(duo.home.env_file))
     await agent("type", ref=agent.ref('text field "Name'), text="other.txt")
-    await agent("click", ref=agent.ref('button "Save"'))
+    for _ in range(3):  # The dialog may still be reacting to the name, and then nothing is done.
+        if "target_changed" not in await agent("click", ref=agent.ref('button "Save"')):
+            break
     await agent("click", ref=agent.ref('button "Replace"'), owner=deny)
     assert "already exists" in agent.summaries
     assert other.read_text() == "kept"

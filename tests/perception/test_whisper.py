@@ -1,4 +1,5 @@
 import random
+import re
 import struct
 
 import gguf
@@ -60,7 +61,8 @@ def test_the_language_is_detected(whisper):
 @pytest.mark.parametrize("question", ["do we have milk", "do I need a coat"])
 def test_the_name_does_not_swallow_the_start_of_a_question(whisper, question):
     heard = whisper(spoken(f"Doo-oh doo-oh, {question}?"), "en", "duoduo").decode()
-    assert heard.startswith(f"Duoduo, {question[:8]}")
+    words = re.findall(r"\w+", heard.lower())  # The punctuation differs between processors.
+    assert words[:4] == ["duoduo", *question.lower().split()[:3]]
 
 
 @pytest.mark.parametrize("samples", [160, 2000, 40_000])
