@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import subprocess
+import time
 from pathlib import Path
 
 import httpx2
@@ -49,7 +50,10 @@ def configure(cli, setting):
 
 
 def say(page, speaker, text):
-    page.connection.send(json.dumps([speaker, text]).encode())
+    """No faster than real time, or the room would date a line before what the test did last."""
+    sound = json.dumps([speaker, text]).encode()
+    time.sleep(len(sound) / 2 / 16_000)
+    page.connection.send(sound)
 
 
 def ask(page, text):
